@@ -1,0 +1,11 @@
+// Marks for small functions that kernels call, without pulling a device's headers into core/.
+#pragma once
+
+#if defined(__CUDACC__) || defined(__HIPCC__)
+#define LATHE_HOST_DEVICE __host__ __device__
+#else
+#define LATHE_HOST_DEVICE
+#endif
+
+// A body that must be compiled inside its caller, so that it takes the caller's instruction set.
+#define LATHE_INLINE __attribute__((always_inline)) inline
