@@ -1,0 +1,53 @@
+// A batch is a run of tokens with boundaries. Nothing is padded.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include <lathe/core/error.hpp>
+#include <lathe/core/token.hpp>
+#include <lathe/data/example.hpp>
+
+namespace lathe {
+
+/// R rows laid end to end: N tokens, of which T predict a label.
+struct Batch {
+  std::vector<TokenId> tokens{};            ///< (N)
+  std::vector<std::int32_t> positions{};    ///< (N) from 0 in each row
+  std::vector<std::int32_t> offsets{};      ///< (R + 1) row r is tokens [offsets[r], offsets[r + 1])
+  std::vector<std::int32_t> target_rows{};  ///< (T) the tokens that predict a label, ascending
+  std::vector<TokenId> target_ids{};        ///< (T) the labels that they predict
+  std::vector<std::int64_t> row_ids{};      ///< (R) each row's index among the examples
+};
+
+/// Lays `examples[row_ids[0]]`, `examples[row_ids[1]]`, ... end to end, and shifts their labels.
+inline Batch collate(std::span<const Example> examples, std::span<const std::int64_t> row_ids) {
+  constexpr std::size_t max_tokens = std::numeric_limits<std::int32_t>::max();
+  Batch batch{.offsets = {0}, .row_ids = {row_ids.begin(), row_ids.end()}};
+  for (const std::int64_t id : row_ids) {
+    if (id < 0 || id >= std::ssize(examples))
+      throw Error(detail::cat("collate: there are ", examples.size(), " examples, got row ", id));
+    const Example& row = examples[static_cast<std::size_t>(id)];
+    const std::size_t length = row.input_ids.size();
+    if (row.labels.size() != length)
+      throw Error(detail::cat("collate: row ", id, " needs ", length, " labels, got ", row.labels.size()));
+    if (batch.tokens.size() + length > max_tokens)
+      throw InputError(detail::cat("a batch holds at most ", max_tokens, " tokens; use fewer rows in one"));
+
+    for (std::size_t i = 0; i < length; ++i) {
+      if (i + 1 < length && row.labels[i + 1] != ignored_label) {
+        batch.target_rows.push_back(static_cast<std::int32_t>(batch.tokens.size()));
+        batch.target_ids.push_back(row.labels[i + 1]);
+      }
+      batch.tokens.push_back(row.input_ids[i]);
+      batch.positions.push_back(static_cast<std::int32_t>(i));
+    }
+    batch.offsets.push_back(static_cast<std::int32_t>(batch.tokens.size()));
+  }
+  return batch;
+}
+
+}  // namespace lathe
