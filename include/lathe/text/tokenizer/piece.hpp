@@ -1,0 +1,89 @@
+// Text on its way through a tokenizer, which remembers the input bytes that it came from.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lathe/core/error.hpp>
+#include <lathe/text/span.hpp>
+
+namespace lathe::detail {
+
+/// A step may make its text this many times longer than the input that it came from.
+inline constexpr std::size_t max_text_growth = 256;
+
+struct Piece {
+  std::string_view text;
+  std::size_t offset = 0;             ///< where it starts in the input, or else in `origins`
+  const ByteSpan* origins = nullptr;  ///< for rewritten text, the input behind each byte
+
+  Piece slice(std::size_t begin, std::size_t end) const {
+    return {text.substr(begin, end - begin), offset + begin, origins};
+  }
+
+  /// The input behind the bytes [begin, end), of which there is at least one.
+  ByteSpan origin(std::size_t begin, std::size_t end) const {
+    if (origins == nullptr) return {offset + begin, offset + end};
+    return {origins[offset + begin].begin, origins[offset + end - 1].end};
+  }
+
+  ByteSpan origin() const { return origin(0, text.size()); }
+};
+
+/// Builds a changed copy of a piece, from left to right.
+class Rewriter {
+ public:
+  explicit Rewriter(Piece source)
+      : source_(source), most_bytes_(max_text_growth * (source.origin().end - source.origin().begin)) {}
+
+  /// Puts `text` in place of the source's bytes in `old`. An insertion shares a neighbour's origin.
+  void replace(ByteSpan old, std::string_view text) {
+    copy_up_to(old.begin);
+    if (text_.size() + text.size() > most_bytes_)
+      throw InputError(cat("it makes a text more than ", max_text_growth, " times longer"));
+    const std::size_t first = old.begin == old.end && old.begin > 0 ? old.begin - 1 : old.begin;
+    text_ += text;
+    origins_.resize(text_.size(), source_.origin(first, old.end > first ? old.end : first + 1));
+    done_ = old.end;
+    changed_ = true;
+  }
+
+  /// The result, which lives as long as this object and the source.
+  Piece finish() {
+    if (!changed_) return source_;
+    copy_up_to(source_.text.size());
+    return {text_, 0, origins_.data()};
+  }
+
+ private:
+  void copy_up_to(std::size_t end) {
+    text_ += source_.text.substr(done_, end - done_);
+    for (; done_ < end; ++done_) origins_.push_back(source_.origin(done_, done_ + 1));
+  }
+
+  Piece source_;
+  std::size_t most_bytes_;
+  std::size_t done_ = 0;
+  bool changed_ = false;
+  std::string text_;
+  std::vector<ByteSpan> origins_;
+};
+
+using PieceSink = std::function<void(Piece)>;
+
+/// A normalizer or pre-tokenizer: hands on what a piece becomes, in order. It never gets an empty one.
+using Step = std::function<void(Piece, const PieceSink&)>;
+
+/// Takes each piece through all the steps before it makes the next, so no list of pieces is built.
+inline void run_steps(std::span<const Step> steps, Piece piece, const PieceSink& sink) {
+  if (piece.text.empty()) return;
+  if (steps.empty()) return sink(piece);
+  const auto rest = steps.subspan(1);
+  steps.front()(piece, [&rest, &sink](Piece part) { run_steps(rest, part, sink); });
+}
+
+}  // namespace lathe::detail
