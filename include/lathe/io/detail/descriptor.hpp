@@ -117,6 +117,11 @@ class Descriptor {
     }
   }
 
+  void seek(std::uint64_t offset) const {
+    if (::lseek(number_, static_cast<off_t>(offset), SEEK_SET) < 0)
+      throw Error(system_failure(path_, "seek"));
+  }
+
   void clear() const {
     if (::ftruncate(number_, 0) != 0) throw Error(system_failure(path_, "write"));
   }
