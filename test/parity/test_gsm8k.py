@@ -1,7 +1,7 @@
 """From a file of questions and answers to an adapter that helps, with the tokens transformers would use."""
 
 from peft import PeftModel
-from transformers import AutoTokenizer
+from transformers import AutoConfig, PreTrainedTokenizerFast
 
 import torch_reference as reference
 from torch_reference import IGNORED
@@ -11,19 +11,25 @@ END_OF_TURN = "<|im_end|>"
 HELD_OUT_ROWS = 16
 
 
+def load_tokenizer(name):
+    """Follows tokenizer.json. AutoTokenizer of transformers 5.9 drops SmolLM2's rule for digits."""
+    return PreTrainedTokenizerFast.from_pretrained(name)
+
+
 def test_text_rows_have_the_same_ids(lathe, model_name, gsm8k, record_property):
-    tokenizer = AutoTokenizer.from_pretrained(model_name)
+    tokenizer = load_tokenizer(model_name)
+    eos = AutoConfig.from_pretrained(model_name).eos_token_id
     texts = [f"{row['question']}\n{row['answer']}" for row in gsm8k]
 
     examples = lathe.run("data", model=model_name, data=[{"text": text} for text in texts], jsonl=True)
 
     for text, example in zip(texts, examples, strict=True):
-        assert example["input_ids"] == [*tokenizer.encode(text), tokenizer.eos_token_id], text
+        assert example["input_ids"] == [*tokenizer.encode(text), eos], text
     record_property("rows with equal ids", len(examples))
 
 
 def test_chats_have_the_same_ids_and_train_only_the_answer(lathe, gsm8k, record_property):
-    tokenizer = AutoTokenizer.from_pretrained(CHAT_MODEL)
+    tokenizer = load_tokenizer(CHAT_MODEL)
 
     examples = lathe.run("data", model=CHAT_MODEL, data=gsm8k, jsonl=True)
 
