@@ -63,6 +63,12 @@ TEST_F(Hub, FillsTheStandardCache) {
   EXPECT_THAT(hub_.take_requests(), SizeIs(2)) << "one HEAD, and its redirect";
 }
 
+TEST_F(Hub, LinksAFileInASubfolder) {
+  const std::string file = "additional_chat_templates/tool_use.jinja";
+  files_[file] = "{{ tools }}";
+  EXPECT_EQ(fs::read_symlink(resolve() / file), "../../../blobs/" + etag_of(files_[file]));
+}
+
 TEST_F(Hub, LeavesWeightsOutWhenAsked) {
   options_.weights = false;
   EXPECT_TRUE(fs::exists(resolve() / "tokenizer.json"));

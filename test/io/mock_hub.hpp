@@ -101,7 +101,9 @@ class MockHub : public testing::Test {
   }
 
   static std::string file_of(const Request& request) {
-    return request.path.substr(request.path.rfind('/') + 1);
+    const auto in_subfolder = request.path.find("additional_chat_templates/");
+    return request.path.substr(in_subfolder != std::string::npos ? in_subfolder
+                                                                 : request.path.rfind('/') + 1);
   }
 
   Reply content(const Request& request) const {

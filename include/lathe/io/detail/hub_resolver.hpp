@@ -30,9 +30,9 @@ inline constexpr RepoKind model_repo{
 inline constexpr RepoKind adapter_repo{
     "adapter", "an adapter", "adapter_config.json", "adapter_model.safetensors", {}, {"adapter_model.bin"}};
 
-inline constexpr auto optional_repo_files =
-    std::to_array<std::string_view>({"generation_config.json", "tokenizer.json", "tokenizer_config.json",
-                                     "special_tokens_map.json", "chat_template.jinja"});
+inline constexpr auto optional_repo_files = std::to_array<std::string_view>(
+    {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+     "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
 
 class HubResolver {
  public:
