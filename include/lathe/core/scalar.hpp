@@ -10,7 +10,7 @@ namespace detail {
 
 // std::bit_cast is a host function to nvcc.
 template <class To, class From>
-LATHE_HOST_DEVICE LATHE_INLINE To bit_cast(From from) {
+LATHE_KERNEL To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   __builtin_memcpy(&to, &from, sizeof to);
@@ -26,13 +26,13 @@ struct BFloat16 {
   BFloat16() = default;
 
   /// Rounds to nearest, ties to even.
-  LATHE_HOST_DEVICE LATHE_INLINE explicit BFloat16(float value) {
+  LATHE_KERNEL explicit BFloat16(float value) {
     const auto wide = detail::bit_cast<std::uint32_t>(value);
     const bool is_nan = (wide & 0x7FFFFFFF) > 0x7F800000;
     bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000 : wide + 0x7FFF + ((wide >> 16) & 1)) >> 16);
   }
 
-  LATHE_HOST_DEVICE LATHE_INLINE explicit operator float() const {
+  LATHE_KERNEL explicit operator float() const {
     return detail::bit_cast<float>(std::uint32_t{bits} << 16);
   }
 };
@@ -44,7 +44,7 @@ struct Float16 {
   Float16() = default;
 
   /// Rounds to nearest, ties to even; too large a value becomes infinite.
-  LATHE_HOST_DEVICE LATHE_INLINE explicit Float16(float value) {
+  LATHE_KERNEL explicit Float16(float value) {
     const auto wide = detail::bit_cast<std::uint32_t>(value);
     const std::uint32_t size = wide & 0x7FFFFFFF;
     // Adding 0.5 leaves a subnormal's rounded digits in the low bits of the sum.
@@ -55,7 +55,7 @@ struct Float16 {
     bits = static_cast<std::uint16_t>(narrow | ((wide >> 16) & 0x8000));
   }
 
-  LATHE_HOST_DEVICE LATHE_INLINE explicit operator float() const {
+  LATHE_KERNEL explicit operator float() const {
     const std::uint32_t size = bits & 0x7FFFU;
     const auto subnormal = detail::bit_cast<std::uint32_t>(static_cast<float>(size) * 0x1p-24F);
     const std::uint32_t normal = (size << 13) + (size >= 0x7C00 ? 2 * rebias : rebias);

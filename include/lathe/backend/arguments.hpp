@@ -1,0 +1,111 @@
+// The arguments and results of the op set, common to all back ends. T is a back end's tensor; an empty one
+// stands for "none". Shapes use N for tokens, C for channels, V for the vocabulary and D for a head's size.
+#pragma once
+
+#include <cstdint>
+
+#include <lathe/core/shape.hpp>
+
+namespace lathe {
+
+/// A function applied to each element.
+enum class Activation { silu, gelu, gelu_tanh, relu, sigmoid, tanh, exp, log };
+
+/// The direction that a sum runs along: `rows` leaves one row, and `cols` one column.
+enum class Axis { rows, cols };
+
+struct NormSpec {
+  float epsilon = 1e-6F;
+  bool centered = false;  ///< subtracts the mean: LayerNorm, not RMSNorm
+};
+
+struct AttentionSpec {
+  Index heads = 1;
+  Index kv_heads = 1;  ///< divides `heads`
+  Index head_size = 1;
+  float scale = 1;
+};
+
+namespace detail {
+
+/// One sequence of a batch. Its query i sees the keys [key_begin, key_begin + past + i].
+struct Sequence {
+  Index begin = 0;
+  Index length = 0;
+  Index key_begin = 0;
+  Index past = 0;  // keys that a cache held before this batch
+};
+
+/// Which elements dropout zeroes: a function of each token's seed, the place in the model, and the column.
+template <class T>
+struct Noise {
+  float rate = 0;
+  T seeds{};  // (N) i32
+  std::uint32_t site = 0;
+};
+
+enum class Transposed { neither, left, right };
+
+/// left · right, with at most one of them read transposed.
+template <class T>
+struct Product {
+  const T& left;
+  const T& right;
+  Transposed transposed = Transposed::neither;
+};
+
+/// matmul's result is scale · (the sum of its products) + bias + addend.
+template <class T>
+struct Epilogue {
+  float scale = 1;
+  T bias{};  // (C) f32
+  T addend{};
+};
+
+template <class T>
+struct NormGradients {
+  T x{}, gain{};
+};
+
+template <class T>
+struct ActivationGradients {
+  T x{}, multiplier{};
+};
+
+template <class T>
+struct Qkv {
+  T q{};       // (N, heads · D)
+  T k{}, v{};  // (keys, kv_heads · D)
+};
+
+template <class T>
+struct Attended {
+  T out{};         // (N, heads · D)
+  T log_totals{};  // (N, heads) f32: log Σ exp of each row of scores
+};
+
+template <class T>
+struct HeadGradients {
+  T log_probs{};  // (N, 1) f32, a by-product
+  T x{}, weight{};
+};
+
+/// A parameter and its two AdamW moments.
+template <class T>
+struct AdamWState {
+  T weight{}, mean{}, variance{};
+};
+
+/// The numbers of one AdamW update, worked out on the host in double precision.
+struct AdamWStep {
+  float mean_rate = 0;       // 1 − β1
+  float variance_rate = 0;   // 1 − β2
+  float decay = 1;           // 1 − learning rate · weight decay
+  float step_size = 0;       // learning rate / (1 − β1^t)
+  float variance_boost = 1;  // 1 / √(1 − β2^t)
+  float epsilon = 0;
+  float max_norm = 0;  // 0 turns clipping off
+};
+
+}  // namespace detail
+}  // namespace lathe

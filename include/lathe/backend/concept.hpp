@@ -1,0 +1,75 @@
+// The op set. A back end is a cheap handle `b` and these functions, which are found by its type.
+//
+// Tensors are values. An op may overwrite one that was moved into it and has no other owner, and never any
+// other. An `addend` is added to the result, which lets gradients accumulate with no pass of their own.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <span>
+
+#include <lathe/backend/arguments.hpp>
+#include <lathe/core/shape.hpp>
+
+namespace lathe {
+namespace detail {
+
+template <class B, class T>
+concept HasTransfers = requires(const B b, T t, Shape shape, Element element, Index offset,
+                                std::span<float> floats, std::span<std::int32_t> ids) {
+  { t.shape() } -> std::convertible_to<Shape>;
+  { t.element() } -> std::same_as<Element>;
+  { zeros(b, element, shape) } -> std::same_as<T>;
+  { convert(b, t, element) } -> std::same_as<T>;
+  { upload_ids(b, ids) } -> std::same_as<T>;
+  { write_floats(b, t, offset, floats) } -> std::same_as<T>;
+  read_floats(b, t, offset, floats);
+  read_ids(b, t, ids);
+};
+
+/// The coarse ops, which do a language model's heavy work.
+template <class B, class T>
+concept HasModelOps = requires(const B b, T t, Index count, bool wanted, NormSpec norm, Activation activation,
+                               AttentionSpec heads, std::span<const Sequence> sequences, Noise<T> noise,
+                               Qkv<T> qkv, Attended<T> attended, NormGradients<T> gradients) {
+  { gather_rows(b, t, t) } -> std::same_as<T>;
+  { scatter_rows(b, t, t, count, t) } -> std::same_as<T>;
+  { norm_forward(b, norm, t, t, t) } -> std::same_as<T>;
+  { norm_backward(b, norm, t, t, t, gradients, wanted) } -> std::same_as<NormGradients<T>>;
+  { matmul(b, {Product<T>{t, t}}, Epilogue<T>{}) } -> std::same_as<T>;
+  { rotary_table(b, t, t) } -> std::same_as<T>;
+  { rotate(b, t, t, wanted) } -> std::same_as<T>;
+  { attention_forward(b, heads, sequences, noise, qkv) } -> std::same_as<Attended<T>>;
+  { attention_backward(b, heads, sequences, noise, qkv, attended, t) } -> std::same_as<Qkv<T>>;
+  { activation_forward(b, activation, t, t) } -> std::same_as<T>;
+  { activation_backward(b, activation, t, t, t) } -> std::same_as<ActivationGradients<T>>;
+  { apply_dropout(b, noise, t) } -> std::same_as<T>;
+  { head_forward(b, t, t, t) } -> std::same_as<T>;
+  { head_backward(b, t, t, t, t, t, wanted) } -> std::same_as<HeadGradients<T>>;
+  { most_likely(b, t, t) } -> std::same_as<T>;
+};
+
+/// Small general ops, for new layers and objectives.
+template <class B, class T>
+concept HasGeneralOps = requires(const B b, T t, float factor, Axis axis, Shape shape, Index index) {
+  { scale_add(b, t, factor, t) } -> std::same_as<T>;
+  { multiply_add(b, t, t, t) } -> std::same_as<T>;
+  { sum_along(b, t, axis, t) } -> std::same_as<T>;
+  { broadcast_to(b, t, shape) } -> std::same_as<T>;
+  { read_columns(b, t, index, index) } -> std::same_as<T>;
+  { add_to_block(b, t, index, index, t) } -> std::same_as<T>;
+};
+
+template <class B, class T>
+concept HasOptimizerOps = requires(const B b, T t, std::span<const T> all, AdamWState<T> state, AdamWStep step) {
+  { global_norm(b, all) } -> std::same_as<T>;
+  { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
+};
+
+}  // namespace detail
+
+template <class B, class T = typename B::Tensor>
+concept Backend = std::copyable<B> && std::semiregular<T> && detail::HasTransfers<B, T> &&
+                  detail::HasModelOps<B, T> && detail::HasGeneralOps<B, T> && detail::HasOptimizerOps<B, T>;
+
+}  // namespace lathe

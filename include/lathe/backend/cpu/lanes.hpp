@@ -1,0 +1,58 @@
+// A kernel's lanes on a CPU: loops that the compiler vectorises for the function that they land in.
+#pragma once
+
+#include <lathe/backend/kokkos/math.hpp>
+#include <lathe/core/portable.hpp>
+#include <lathe/core/shape.hpp>
+
+namespace lathe::detail {
+
+struct VectorLanes {
+  template <class F>
+  LATHE_INLINE static void each(Index count, const F& f) {
+    const int end = static_cast<int>(count);
+#if defined(__clang__)
+#pragma clang loop vectorize(assume_safety)
+#elif defined(_OPENMP)
+#pragma omp simd
+#endif
+    for (int i = 0; i < end; ++i) f(i);
+  }
+
+  template <class F>
+  LATHE_INLINE static float sum(Index count, const F& f) {
+    return reduce(count, 0, f, [](float a, float b) { return a + b; });
+  }
+
+  template <class F>
+  LATHE_INLINE static float max(Index count, const F& f) {
+    return reduce(count, minus_infinity, f, [](float a, float b) { return a > b ? a : b; });
+  }
+
+  template <class F>
+  LATHE_INLINE static void once(const F& f) {
+    f();
+  }
+
+  static void sync() {}
+
+ private:
+  // Spelt out as independent partial results, since a compiler may not reorder a sum of floats.
+  template <class F, class Join>
+  LATHE_INLINE static float reduce(Index count, float identity, const F& f, const Join& join) {
+    constexpr int width = 16;
+    const int end = static_cast<int>(count);
+    alignas(64) float parts[width];
+    each(width, [&](int lane) { parts[lane] = identity; });
+    int at = 0;
+    for (; at + width <= end; at += width) {
+      each(width, [&](int lane) { parts[lane] = join(parts[lane], f(at + lane)); });
+    }
+    for (int lane = 0; lane < end - at; ++lane) parts[lane] = join(parts[lane], f(at + lane));
+    each(8, [&](int lane) { parts[lane] = join(parts[lane], parts[lane + 8]); });
+    each(4, [&](int lane) { parts[lane] = join(parts[lane], parts[lane + 4]); });
+    return join(join(parts[0], parts[2]), join(parts[1], parts[3]));
+  }
+};
+
+}  // namespace lathe::detail

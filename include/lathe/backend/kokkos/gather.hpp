@@ -1,0 +1,92 @@
+// Picking rows by index, which is also the embedding, and its adjoint.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/transfer.hpp>
+
+namespace lathe::detail {
+
+template <class T, class Stored>
+struct GatherRows {
+  T* out;                   // (N, C)
+  const Stored* table;      // (V, C)
+  const std::int32_t* ids;  // (N)
+  Index width;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const Stored* from = table + ids[row] * width;
+    lanes.each(width, [&](int c) { out[row * width + c] = T(float(from[c])); });
+  }
+};
+
+struct NumberRows {
+  std::int32_t *keys, *rows;  // (N)
+  const std::int32_t* ids;
+  Index count;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const Index at = row * flat_row;
+    lanes.each(flat_width(row, count), [&](int i) {
+      keys[at + i] = ids[at + i];
+      rows[at + i] = static_cast<std::int32_t>(at + i);
+    });
+  }
+};
+
+/// The first of each run of equal ids adds the whole run, in order. No atomics, so the bits repeat.
+template <class T>
+struct ScatterSortedRows {
+  float* table;                     // (V, C)
+  const T* x;                       // (N, C)
+  const std::int32_t *ids, *rows;  // (N), sorted by id
+  Index count, width;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index first, const Lanes& lanes) const {
+    if (first > 0 && ids[first - 1] == ids[first]) return;
+    float* to = table + ids[first] * width;
+    for (Index i = first; i < count && ids[i] == ids[first]; ++i) {
+      const T* from = x + rows[i] * width;
+      lanes.each(width, [&](int c) { to[c] += float(from[c]); });
+    }
+  }
+};
+
+/// The caller has checked that every id is a row of `table`.
+template <KernelEngine E, class T = typename E::Scalar>
+DenseTensor gather_rows(const E& engine, const DenseTensor& table, const DenseTensor& ids) {
+  DenseTensor out = empty<T>(engine, {ids.shape().elements(), table.cols()});
+  with_weight_scalar(table.element(), [&]<class Stored>(Stored) {
+    engine.launch("lathe::gather_rows", extent_of(out),
+                  GatherRows<T, Stored>{out.data<T>(), table.data<Stored>(), ids.data<std::int32_t>(), out.cols()});
+  });
+  return out;
+}
+
+/// (table_rows, C) f32: addend, with row n of `x` added to row ids[n].
+template <KernelEngine E, class T = typename E::Scalar>
+DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTensor& ids, Index table_rows,
+                         DenseTensor addend) {
+  const Index count = x.rows();
+  const Shape shape{table_rows, x.cols()};
+  require_equal("scatter: there must be an id for each row", count, ids.shape().elements());
+  if (addend) require_equal("scatter: the addend must have the table's size", shape.elements(), addend.shape().elements());
+
+  const DenseTensor order = empty<std::int32_t>(engine, {2, count});
+  std::int32_t* keys = order.data<std::int32_t>();
+  std::int32_t* rows = keys + count;
+  engine.launch("lathe::number_rows", flat_extent(count), NumberRows{keys, rows, ids.data<std::int32_t>(), count});
+  engine.sort_by_key(keys, rows, count);
+
+  DenseTensor table = addend ? writable(engine, std::move(addend)) : zeros(engine, Element::f32, shape);
+  engine.launch("lathe::scatter_rows", extent_of(x),
+                ScatterSortedRows<T>{table.data<float>(), x.data<T>(), keys, rows, count, x.cols()});
+  return table;
+}
+
+}  // namespace lathe::detail

@@ -1,0 +1,131 @@
+// The language-model head: log softmax(x · Wᵀ) at each target. Logits exist for one chunk of tokens at a time.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/math.hpp>
+#include <lathe/backend/kokkos/matmul.hpp>
+#include <lathe/backend/kokkos/transfer.hpp>
+
+namespace lathe::detail {
+
+/// Each chunk reads all of W. With this many tokens that is a small part of its time.
+inline constexpr Index head_chunk_tokens = 384;
+
+/// Writes each row's log-probability. Given `d_log_probs`, it leaves the logits' gradient in their place.
+struct SoftmaxAtTarget {
+  float* logits;  // (chunk, V), `stride` apart
+  float* log_probs;
+  const std::int32_t* targets;
+  const float* d_log_probs;
+  Index vocabulary, stride;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    float* z = logits + row * stride;
+    const float at_target = z[targets[row]];
+    const float largest = lanes.max(vocabulary, [&](int v) { return z[v]; });
+    lanes.sync();
+    // Summed in blocks: a long running sum near 1 would drop the many tiny probabilities.
+    double total = 0;
+    for (Index block = 0; block * flat_row < vocabulary; ++block) {
+      float* part = z + block * flat_row;
+      total += lanes.sum(flat_width(block, vocabulary), [&](int v) { return part[v] = fast_exp(part[v] - largest); });
+    }
+    lanes.once([&] { log_probs[row] = at_target - largest - float(Kokkos::log(total)); });
+    if (d_log_probs == nullptr) return;
+
+    const float weight = d_log_probs[row];
+    const float factor = -weight / float(total);
+    lanes.sync();
+    lanes.each(vocabulary, [&](int v) { z[v] *= factor; });
+    lanes.sync();
+    lanes.once([&] { z[targets[row]] += weight; });
+  }
+};
+
+struct IndexOfLargest {
+  std::int32_t* ids;    // (N)
+  const float* logits;  // (N, V)
+  Index vocabulary;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const float* z = logits + row * vocabulary;
+    const float largest = lanes.max(vocabulary, [&](int v) { return z[v]; });
+    // The lowest id wins a tie. A float holds any id below 2^24 exactly; all-NaN logits give the last id.
+    const auto last = float(vocabulary - 1);
+    const float lowest = -lanes.max(vocabulary, [&](int v) { return z[v] == largest ? -float(v) : -last; });
+    lanes.once([&] { ids[row] = static_cast<std::int32_t>(lowest); });
+  }
+};
+
+/// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, logits)` after each chunk.
+template <KernelEngine E, class Use>
+DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const DenseTensor& weight,
+                                const DenseTensor& targets, const float* d_log_probs, const Use& use) {
+  require_equal("head: the weight must have x's width", x.cols(), weight.cols());
+  require_equal("head: there must be a target for each row", x.rows(), targets.shape().elements());
+  const Index vocabulary = weight.rows();
+  const Index chunk = even_piece(x.rows(), head_chunk_tokens);
+  const Index stride = round_up(vocabulary, 32) + 16;  // an odd number of cache lines, so rows share no cache set
+  const DenseTensor logits = empty<float>(engine, {chunk, stride});
+  DenseTensor log_probs = empty<float>(engine, {x.rows(), 1});
+
+  for (Index first = 0; first < x.rows(); first += chunk) {
+    const Index rows = std::min(chunk, x.rows() - first);
+    const GemmTerm term{matrix_of(x).from(first, 0), matrix_of(weight).transposed(), x.cols()};
+    engine.gemm({rows, vocabulary, {&term, 1}, logits.data<float>(), stride});
+    engine.launch("lathe::head_softmax", {rows, vocabulary},
+                  SoftmaxAtTarget{logits.data<float>(), log_probs.data<float>() + first,
+                                  targets.data<std::int32_t>() + first,
+                                  d_log_probs != nullptr ? d_log_probs + first : nullptr, vocabulary, stride});
+    use(first, rows, matrix_of(logits));
+  }
+  return log_probs;
+}
+
+template <KernelEngine E>
+DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTensor& weight, const DenseTensor& targets) {
+  return for_each_head_chunk(engine, x, weight, targets, nullptr, [](Index, Index, const MatrixRef&) {});
+}
+
+/// The gradients of Σ d_log_probs · log_probs. It needs nothing from a forward pass, so a loss that knows its
+/// weights beforehand computes the logits only once. The weight's gradient is added to `d_weight`.
+template <KernelEngine E>
+HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
+                                         const DenseTensor& targets, const DenseTensor& d_log_probs,
+                                         DenseTensor d_weight, bool trains_weight) {
+  require_equal("head: there must be a gradient for each row", x.rows(), d_log_probs.shape().elements());
+  const Index width = x.cols();
+  HeadGradients<DenseTensor> d{.x = empty<float>(engine, x.shape())};
+  if (trains_weight) {
+    if (!d_weight && x.rows() == 0) d_weight = zeros(engine, Element::f32, weight.shape());
+    d.weight = x.rows() == 0 ? d_weight : room_for_sum<float>(engine, d_weight, weight.shape());
+  }
+  const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {
+    const GemmTerm to_x{d_logits, matrix_of(weight), weight.rows()};
+    engine.gemm({rows, width, {&to_x, 1}, d.x.data<float>() + first * width, width});
+    if (!trains_weight) return;
+    const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
+    engine.gemm({weight.rows(), width, {&to_weight, 1}, d.weight.data<float>(), width,
+                 (first == 0 ? d_weight : d.weight).data<float>()});
+  };
+  d.log_probs = for_each_head_chunk(engine, x, weight, targets, d_log_probs.data<float>(), propagate);
+  return d;
+}
+
+/// (N) i32: each row's most likely token. For a few rows at a time, as their logits are whole.
+template <KernelEngine E>
+DenseTensor most_likely(const E& engine, const DenseTensor& x, const DenseTensor& weight) {
+  const DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}});
+  DenseTensor ids = empty<std::int32_t>(engine, {x.rows()});
+  engine.launch("lathe::most_likely", extent_of(logits),
+                IndexOfLargest{ids.data<std::int32_t>(), logits.data<float>(), logits.cols()});
+  return ids;
+}
+
+}  // namespace lathe::detail

@@ -1,0 +1,15 @@
+// The whole op set, for any KernelEngine.
+#pragma once
+
+#include <lathe/backend/kokkos/activation.hpp>
+#include <lathe/backend/kokkos/attention.hpp>
+#include <lathe/backend/kokkos/block.hpp>
+#include <lathe/backend/kokkos/elementwise.hpp>
+#include <lathe/backend/kokkos/gather.hpp>
+#include <lathe/backend/kokkos/head.hpp>
+#include <lathe/backend/kokkos/matmul.hpp>
+#include <lathe/backend/kokkos/norm.hpp>
+#include <lathe/backend/kokkos/optimizer.hpp>
+#include <lathe/backend/kokkos/reduce.hpp>
+#include <lathe/backend/kokkos/rotary.hpp>
+#include <lathe/backend/kokkos/transfer.hpp>

@@ -1,0 +1,100 @@
+// Sums along an axis, and their adjoint, broadcasting. Every sum has a fixed order, so runs repeat.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+
+#include <lathe/backend/kokkos/engine.hpp>
+
+namespace lathe::detail {
+
+template <class T>
+struct ElementAt {
+  const T* x;
+  Index width;
+  LATHE_KERNEL float operator()(Index row, int column) const { return float(x[row * width + column]); }
+};
+
+/// Adds up `term(row, column)` over each group of consecutive rows.
+template <class Term>
+struct SumRowGroups {
+  float* out;  // (groups, C)
+  const float* addend;
+  Term term;
+  Index rows, group_rows, width;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index group, const Lanes& lanes) const {
+    const Index at = group * width;
+    store_sum(lanes, out, addend, at, width, [](int) { return 0.0F; });
+    for (Index row = group * group_rows; row < (group + 1) * group_rows && row < rows; ++row) {
+      lanes.each(width, [&](int c) { out[at + c] += term(row, c); });
+    }
+  }
+};
+
+template <class T>
+struct SumEachRow {
+  float* out;  // (N, 1)
+  const float* addend;
+  ElementAt<T> x;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const float total = lanes.sum(x.width, [&](int c) { return x(row, c); });
+    lanes.once([&] { out[row] = addend != nullptr ? addend[row] + total : total; });
+  }
+};
+
+template <class T>
+struct Broadcast {
+  T* out;  // (N, C)
+  const float* x;
+  Index width, row_stride, col_stride;  // a stride is 0 along a repeated axis
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    lanes.each(width, [&](int c) { out[row * width + c] = T(x[row * row_stride + c * col_stride]); });
+  }
+};
+
+/// (C) f32: addend + Σ over rows of `term`. Groups of rows are summed in parallel, and then the groups.
+template <KernelEngine E, class Term>
+DenseTensor sum_rows_of(const E& engine, const Term& term, Extent extent, DenseTensor addend) {
+  constexpr Index max_groups = 64;
+  const Index width = extent.width;
+  const Index group_rows = std::max<Index>(32, ceil_div(extent.rows, max_groups));
+  const Index groups = ceil_div(extent.rows, group_rows);
+  const DenseTensor parts = empty<float>(engine, {groups, width});
+  engine.launch("lathe::sum_rows", {groups, group_rows * width},
+                SumRowGroups<Term>{parts.data<float>(), nullptr, term, extent.rows, group_rows, width});
+  DenseTensor out = room_for_sum<float>(engine, addend, {width});
+  engine.launch("lathe::sum_rows", {1, groups * width},
+                SumRowGroups<ElementAt<float>>{out.data<float>(), addend.data<float>(),
+                                               {parts.data<float>(), width}, groups, groups, width});
+  return out;
+}
+
+/// f32: (C) along rows, and (N, 1) along columns.
+template <KernelEngine E, class T = typename E::Scalar>
+DenseTensor sum_along(const E& engine, const DenseTensor& x, Axis axis, DenseTensor addend) {
+  const ElementAt<T> term{x.data<T>(), x.cols()};
+  if (axis == Axis::rows) return sum_rows_of(engine, term, extent_of(x), std::move(addend));
+  DenseTensor out = room_for_sum<float>(engine, addend, {x.rows(), 1});
+  engine.launch("lathe::sum_cols", extent_of(x), SumEachRow<T>{out.data<float>(), addend.data<float>(), term});
+  return out;
+}
+
+/// Repeats an f32 tensor's only row, only column, or only element.
+template <KernelEngine E, class T = typename E::Scalar>
+DenseTensor broadcast_to(const E& engine, const DenseTensor& x, const Shape& shape) {
+  if (x.rows() != 1) require_equal("broadcast: x must have one row, or the result's", shape.rows(), x.rows());
+  if (x.cols() != 1) require_equal("broadcast: x must have one column, or the result's", shape.cols(), x.cols());
+  DenseTensor out = empty<T>(engine, shape);
+  engine.launch("lathe::broadcast", extent_of(out),
+                Broadcast<T>{out.data<T>(), x.data<float>(), shape.cols(), x.rows() == 1 ? 0 : x.cols(),
+                             x.cols() == 1 ? 0 : 1});
+  return out;
+}
+
+}  // namespace lathe::detail

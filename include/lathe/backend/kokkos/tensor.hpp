@@ -1,0 +1,50 @@
+// The tensor of the Kokkos devices: a shared piece of an arena, dense and row-major.
+#pragma once
+
+#include <utility>
+
+#include <lathe/backend/kokkos/arena.hpp>
+#include <lathe/core/error.hpp>
+#include <lathe/core/shape.hpp>
+
+namespace lathe::detail {
+
+class DenseTensor {
+ public:
+  DenseTensor() = default;
+  DenseTensor(Arena& arena, Element element, const Shape& shape)
+      : memory_(arena.allocate(shape.elements() * bytes_of(element))), element_(element), shape_(shape) {}
+
+  explicit operator bool() const { return memory_ != nullptr; }
+  Element element() const { return element_; }
+  const Shape& shape() const { return shape_; }
+  Index rows() const { return shape_.rows(); }
+  Index cols() const { return shape_.cols(); }
+
+  bool is_sole_owner() const { return memory_.use_count() == 1; }
+  std::byte* bytes() const { return memory_.get(); }
+
+  /// Null for an empty tensor.
+  template <class T>
+  T* data() const {
+    if (*this) require_equal("a tensor must hold the op's element type", name_of(element_of<T>), name_of(element_));
+    return reinterpret_cast<T*>(memory_.get());
+  }
+
+ private:
+  Arena::Memory memory_;
+  Element element_ = Element::f32;
+  Shape shape_;
+};
+
+/// Calls `use(T{})` with the scalar type of a weight: f32, or bf16 for frozen weights that came so.
+template <class Use>
+void with_weight_scalar(Element element, const Use& use) {
+  if (element == Element::bf16) {
+    use(BFloat16{});
+  } else {
+    use(float{});
+  }
+}
+
+}  // namespace lathe::detail

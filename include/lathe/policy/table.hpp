@@ -1,0 +1,93 @@
+// Which (device, precision, parallelism) triples exist, at compile time and at run time.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include <boost/hana/for_each.hpp>
+#include <boost/hana/tuple.hpp>
+#include <boost/hana/unpack.hpp>
+
+#include <lathe/core/error.hpp>
+#include <lathe/policy/tags.hpp>
+
+namespace lathe {
+
+template <class D, class P, class Par>
+struct Triple {
+  using Device = D;
+  using Precision = P;
+  using Parallelism = Par;
+};
+
+/// Every triple that this build can train with, best first.
+inline constexpr auto policy_table = boost::hana::make_tuple(Triple<Cpu, fp32, Single>{});
+
+namespace detail {
+
+struct AnyTag;
+
+/// Whether some row of the table has these tags. `AnyTag` matches every tag.
+template <class D, class P = AnyTag, class Par = AnyTag>
+inline constexpr bool in_table = boost::hana::unpack(policy_table, []<class... Rows>(Rows...) {
+  return ((std::is_same_v<D, typename Rows::Device> &&
+           (std::is_same_v<P, AnyTag> || std::is_same_v<P, typename Rows::Precision>) &&
+           (std::is_same_v<Par, AnyTag> || std::is_same_v<Par, typename Rows::Parallelism>)) ||
+          ...);
+});
+
+/// Stops the compiler at the first thing wrong with a triple. Otherwise, and after that, it is the table's
+/// matching or first row, so that no further errors follow.
+template <class D, class P, class Par>
+constexpr auto checked_triple() {
+  constexpr bool tags = DevicePolicy<D> && PrecisionPolicy<P> && ParallelismPolicy<Par>;
+  static_assert(tags, "lathe: a Trainer takes a device, a precision and a parallelism, in that order: "
+                      "use Trainer<Cpu, fp32, Single>");
+  static_assert(!tags || in_table<D>, "lathe: this build has no back end for that device: use Cpu");
+  static_assert(!tags || !in_table<D> || in_table<D, P>,
+                "lathe: this build has no kernels for that precision on that device: use fp32");
+  static_assert(!tags || !in_table<D, P> || in_table<D, P, Par>,
+                "lathe: this build has no communicator for that parallelism: use Single");
+  if constexpr (in_table<D, P, Par>) {
+    return Triple<D, P, Par>{};
+  } else {
+    return boost::hana::at_c<0>(policy_table);
+  }
+}
+
+}  // namespace detail
+
+template <class D, class P, class Par = Single>
+inline constexpr bool is_supported = detail::in_table<D, P, Par>;
+
+/// A triple by its tags' names. "auto" takes the first row of the table that fits the other two.
+struct PolicyNames {
+  std::string device = "auto";
+  std::string precision = "auto";
+  std::string parallelism = "auto";
+};
+
+/// Turns a run-time choice into a compile-time one: calls `use(Triple<D, P, Par>{})` once.
+template <class Use>
+void with_policies(const PolicyNames& wanted, Use&& use) {
+  const auto fits = [](std::string_view want, std::string_view name) { return want == "auto" || want == name; };
+  bool found = false;
+  std::vector<std::string> offered;
+  boost::hana::for_each(policy_table, [&]<class D, class P, class Par>(Triple<D, P, Par> row) {
+    offered.push_back(detail::cat(D::name, '/', P::name, '/', Par::name));
+    if (!found && fits(wanted.device, D::name) && fits(wanted.precision, P::name) &&
+        fits(wanted.parallelism, Par::name)) {
+      found = true;
+      use(row);
+    }
+  });
+  if (!found) {
+    throw InputError(detail::cat("this build cannot run device ", wanted.device, " with precision ",
+                                 wanted.precision, " and parallelism ", wanted.parallelism, "; it has ",
+                                 detail::join(offered)));
+  }
+}
+
+}  // namespace lathe
