@@ -1,0 +1,74 @@
+// How one model turns text and chats into tokens.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <lathe/core/error.hpp>
+#include <lathe/core/token.hpp>
+#include <lathe/io/json.hpp>
+#include <lathe/text/codec/chat_layout.hpp>
+#include <lathe/text/codec/conversation.hpp>
+#include <lathe/text/codec/model_files.hpp>
+#include <lathe/text/codec/model_text.hpp>
+#include <lathe/text/tokenizer.hpp>
+
+namespace lathe {
+
+class TextCodec;
+
+namespace detail {
+inline const ModelText& model_text(const TextCodec& codec);
+}
+
+/// A model's tokenizer, special tokens and chat template. Cheap to copy, and safe to share among threads.
+class TextCodec {
+ public:
+  /// Nothing if `folder` has no tokenizer.json.
+  static std::optional<TextCodec> open(const fs::path& folder) {
+    if (!detail::has_entry(folder / "tokenizer.json")) return std::nullopt;
+    return TextCodec(std::make_shared<const detail::ModelText>(folder));
+  }
+
+  const Tokenizer& tokenizer() const { return text_->tokenizer(); }
+
+  /// If false, chats go through the plain template that docs/data.md shows.
+  bool has_own_template() const { return text_->has_own_template(); }
+
+  /// The prompt for the assistant's answer to `messages`, a list of {"role", "content"}.
+  /// The text of a special token inside a message stays text.
+  std::vector<TokenId> encode_prompt(const Json& messages) const {
+    Json chat = Json::object();
+    chat["messages"] = detail::standard_messages(messages);
+    if (messages.empty()) throw InputError("a prompt needs at least one message");
+    return text_->encode(detail::ChatLayout::for_prompt(text_->format(chat), tokenizer(), chat)).ids;
+  }
+
+  /// A text to continue, with no template. It starts with one BOS if the tokenizer uses one.
+  std::vector<TokenId> encode_text(std::string_view text) const {
+    return text_->encode({std::string(text)}).ids;
+  }
+
+  /// The eos token, those that generation_config.json adds, and the template's end-of-turn token.
+  std::vector<TokenId> stop_tokens() const { return text_->stop_tokens(); }
+
+  /// Writes tokenizer.json and tokenizer_config.json, with the chat template in the latter and in
+  /// chat_template.jinja. A model's own template is always saved, and the plain one only if `with_template`.
+  void save(const fs::path& folder, bool with_template) const { text_->save(folder, with_template); }
+
+ private:
+  friend const detail::ModelText& detail::model_text(const TextCodec& codec);
+
+  explicit TextCodec(std::shared_ptr<const detail::ModelText> text) : text_(std::move(text)) {}
+
+  std::shared_ptr<const detail::ModelText> text_;
+};
+
+inline const detail::ModelText& detail::model_text(const TextCodec& codec) { return *codec.text_; }
+
+}  // namespace lathe

@@ -1,0 +1,139 @@
+// What a model's folder says about text, beside tokenizer.json: special tokens and chat templates.
+#pragma once
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <lathe/core/error.hpp>
+#include <lathe/core/token.hpp>
+#include <lathe/io/file.hpp>
+#include <lathe/io/json.hpp>
+#include <lathe/text/span.hpp>
+#include <lathe/text/tokenizer.hpp>
+#include <lathe/text/utf8.hpp>
+
+namespace lathe::detail {
+
+/// A link that leads nowhere counts, so that a damaged cache is an error and not a missing feature.
+inline bool has_entry(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::exists(fs::symlink_status(path, unreadable));
+}
+
+inline JsonFields read_optional_settings(const fs::path& path) {
+  return {has_entry(path) ? read_json(path) : Json::object(), path.string()};
+}
+
+/// The ids under `key`, which holds one or a list, less those that the tokenizer lacks.
+inline std::vector<TokenId> read_token_ids(const JsonFields& settings, std::string_view key,
+                                           const Tokenizer& tokenizer) {
+  if (!settings.has(key)) return {};
+  auto ids = settings.get<Json>(key).is_array() ? settings.get<std::vector<TokenId>>(key)
+                                                : std::vector{settings.get<TokenId>(key)};
+  std::erase_if(ids,
+                [&](TokenId id) { return id < 0 || id >= tokenizer.size() || tokenizer.token(id).empty(); });
+  return ids;
+}
+
+struct SpecialTokens {
+  Json texts = Json::object();     // "eos_token" and the like, as templates read them
+  std::vector<TokenId> leading{};  // what the tokenizer puts before a text: its BOS, or nothing
+  std::optional<TokenId> eos{};
+  std::vector<TokenId> eos_ids{};  // `eos`, and the further ids at which generation stops
+};
+
+/// A token is named by the first of tokenizer_config.json, special_tokens_map.json, generation_config.json
+/// and config.json that has it.
+inline SpecialTokens read_special_tokens(const fs::path& folder, const JsonFields& tokenizer_config,
+                                         const Tokenizer& tokenizer) {
+  SpecialTokens tokens;
+  const JsonFields token_map = read_optional_settings(folder / "special_tokens_map.json");
+  for (const std::string name :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    const JsonFields& source = tokenizer_config.has(name) ? tokenizer_config : token_map;
+    if (!source.has(name)) continue;
+    const auto text = source.get<Json>(name).is_object() ? source.object(name).get<std::string>("content")
+                                                         : source.get<std::string>(name);
+    if (name == "eos_token" && !text.empty() && !tokenizer.find(text))
+      source.refuse(name, cat("is ", describe_json(text), ", which tokenizer.json does not have"));
+    if (!text.empty()) tokens.texts[name] = text;
+  }
+
+  const Encoding sample = tokenizer.encode_with_spans("a");
+  const auto first_word =
+      std::ranges::find_if(sample.spans, [](ByteSpan span) { return span.end > span.begin; });
+  if (first_word != sample.spans.end())
+    tokens.leading.assign(sample.ids.begin(), sample.ids.begin() + (first_word - sample.spans.begin()));
+  std::erase_if(tokens.leading, [&](TokenId id) { return !tokenizer.is_special(id); });
+  if (!tokens.leading.empty()) tokens.texts.emplace("bos_token", tokenizer.token(tokens.leading.front()));
+
+  // A file that sets a token to null means that there is none, as Qwen does for its BOS.
+  const bool names_no_bos = tokenizer_config.json().contains("bos_token");
+  for (const char* file : {"generation_config.json", "config.json"}) {
+    const JsonFields settings = read_optional_settings(folder / file);
+    const std::vector<TokenId> bos = read_token_ids(settings, "bos_token_id", tokenizer);
+    if (!bos.empty() && !names_no_bos && tokenizer.is_special(bos[0]))
+      tokens.texts.emplace("bos_token", tokenizer.token(bos[0]));
+    if (tokens.eos_ids.empty()) tokens.eos_ids = read_token_ids(settings, "eos_token_id", tokenizer);
+  }
+  if (!tokens.eos_ids.empty()) tokens.texts.emplace("eos_token", tokenizer.token(tokens.eos_ids.front()));
+  if (tokens.texts.contains("eos_token"))
+    tokens.eos = tokenizer.find(tokens.texts["eos_token"].get<std::string>());
+  if (tokens.eos) {
+    std::erase(tokens.eos_ids, *tokens.eos);
+    tokens.eos_ids.insert(tokens.eos_ids.begin(), *tokens.eos);
+  }
+  return tokens;
+}
+
+struct TemplateSource {
+  std::string text, where;
+};
+
+/// The templates that lathe uses, by the names that transformers gives them.
+inline constexpr const char* default_template = "default";
+inline constexpr const char* tool_template = "tool_use";
+using TemplateSources = std::map<std::string, TemplateSource>;
+
+inline fs::path template_file(const fs::path& folder, const std::string& name) {
+  return name == default_template ? folder / "chat_template.jinja"
+                                  : folder / "additional_chat_templates" / (name + ".jinja");
+}
+
+/// Files of their own override tokenizer_config.json.
+inline TemplateSources read_template_sources(const fs::path& folder, const JsonFields& tokenizer_config) {
+  constexpr std::string_view key = "chat_template", byte_order_mark = "\xEF\xBB\xBF";
+  TemplateSources sources;
+  for (const char* name : {default_template, tool_template}) {
+    const fs::path path = template_file(folder, name);
+    if (!has_entry(path)) continue;
+    std::string text = read_file(path);
+    if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+    if (first_invalid_utf8(text)) throw InputError(cat(path.string(), ": is not UTF-8 text"));
+    if (!text.empty()) sources[name] = {std::move(text), path.string()};
+  }
+  if (sources.contains(default_template) || !tokenizer_config.has(key)) return sources;
+
+  const std::string where = cat(tokenizer_config.where(), ": ", key);
+  if (!tokenizer_config.get<Json>(key).is_array()) {
+    if (auto text = tokenizer_config.get<std::string>(key); !text.empty())
+      sources[default_template] = {std::move(text), where};
+    return sources;
+  }
+  for (const Json& item : tokenizer_config.get<std::vector<Json>>(key)) {
+    const JsonFields named(item, where);
+    if (const auto name = named.get<std::string>("name"); name == default_template || name == tool_template)
+      sources.emplace(name, TemplateSource{named.get<std::string>("template"), cat(where, ": ", name)});
+  }
+  if (!sources.contains(default_template)) tokenizer_config.refuse(key, "has no template named \"default\"");
+  return sources;
+}
+
+}  // namespace lathe::detail
