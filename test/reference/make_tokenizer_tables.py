@@ -86,7 +86,9 @@ def main() -> None:
             "reclassified_characters",
             stand_ins(),
         )
-        + table("Digits that its Digits step knows and its patterns do not.", "newer_digits", runs(newer_digits()))
+        + table(
+            "Digits that its Digits step knows and its patterns do not.", "newer_digits", runs(newer_digits())
+        )
         + table("Characters too new for its normalizers.", "never_normalized", runs(never_normalized()))
         + "// clang-format on\n\n}  // namespace lathe::detail\n"
     )

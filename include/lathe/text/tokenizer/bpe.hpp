@@ -9,8 +9,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include <lathe/core/error.hpp>
@@ -19,6 +17,7 @@
 #include <lathe/text/span.hpp>
 #include <lathe/text/tokenizer/byte_level.hpp>
 #include <lathe/text/tokenizer/fields.hpp>
+#include <lathe/text/tokenizer/merge_table.hpp>
 #include <lathe/text/tokenizer/vocabulary.hpp>
 #include <lathe/text/utf8.hpp>
 
@@ -55,7 +54,7 @@ class Bpe {
         ignore_merges_(model.get("ignore_merges", false)) {
     refuse_unsupported(model);
     read_vocabulary(model);
-    read_merges(model);
+    merges_ = MergeTable(model, vocabulary_);
     if (model.has("unk_token")) {
       unknown_ = vocabulary_.find(model.get<std::string>("unk_token"));
       unknown_is_missing_ = !unknown_;
@@ -86,16 +85,8 @@ class Bpe {
   }
 
  private:
-  struct Merge {
-    std::uint32_t rank;
-    TokenId merged;
-  };
-
   static constexpr TokenId absorbed = -1;
-
-  static std::uint64_t pair_key(TokenId left, TokenId right) {
-    return static_cast<std::uint64_t>(left) * max_vocabulary_size + static_cast<std::uint64_t>(right);
-  }
+  static constexpr std::size_t small_heap = 16;
 
   static void refuse_unsupported(const JsonFields& model) {
     if (model.get<std::string>("type", "BPE") != "BPE") refuse_choice(model, "type", "BPE");
@@ -114,38 +105,6 @@ class Bpe {
         model.refuse("vocab", cat("gives ", describe_json(token), " the id ", describe_json(id),
                                   "; ids go from 0 to ", max_vocabulary_size - 1));
       vocabulary_.add(token, id.get<TokenId>());
-    }
-  }
-
-  /// A merge is written "a b" or ["a", "b"].
-  static std::optional<std::pair<std::string, std::string>> read_pair(const Json& merge) {
-    if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string())
-      return std::pair(merge[0].get<std::string>(), merge[1].get<std::string>());
-    if (!merge.is_string()) return std::nullopt;
-    const auto& text = merge.get_ref<const std::string&>();
-    const std::size_t space = text.find(' ');
-    if (space == text.npos || space != text.rfind(' ')) return std::nullopt;
-    return std::pair(text.substr(0, space), text.substr(space + 1));
-  }
-
-  void read_merges(const JsonFields& model) {
-    const Json& merges = model.json().at("merges");
-    if (!merges.is_array()) model.refuse("merges", "must be a list");
-    merges_.reserve(merges.size());
-    for (std::uint32_t rank = 0; rank < merges.size(); ++rank) {
-      const Json& merge = merges[rank];
-      if (merge.is_string() && merge.get_ref<const std::string&>().starts_with("#version")) continue;
-      const auto pair = read_pair(merge);
-      if (!pair) model.refuse(cat("merges[", rank, ']'), "must be two tokens");
-      const auto id_of = [&](const std::string& token) {
-        const auto id = vocabulary_.find(token);
-        if (!id)
-          model.refuse(cat("merges[", rank, ']'),
-                       cat("needs ", describe_json(token), ", which is not in vocab"));
-        return *id;
-      };
-      const std::uint64_t key = pair_key(id_of(pair->first), id_of(pair->second));
-      merges_[key] = {rank, id_of(pair->first + pair->second)};
     }
   }
 
@@ -193,8 +152,7 @@ class Bpe {
     const auto merge_at = [&](std::size_t left) -> const Merge* {
       if (left >= symbols.size() || symbols[left].id == absorbed || symbols[left].next >= symbols.size())
         return nullptr;
-      const auto entry = merges_.find(pair_key(symbols[left].id, symbols[symbols[left].next].id));
-      return entry != merges_.end() ? &entry->second : nullptr;
+      return merges_.find(symbols[left].id, symbols[symbols[left].next].id);
     };
     const auto consider = [&](std::size_t left) {
       if (const Merge* found = merge_at(left)) {
@@ -202,21 +160,28 @@ class Bpe {
         std::push_heap(heap.begin(), heap.end(), std::greater{});
       }
     };
-    for (std::size_t left = 0; left < symbols.size(); ++left) consider(left);
-    while (!heap.empty()) {
-      std::pop_heap(heap.begin(), heap.end(), std::greater{});
-      const Candidate best = heap.back();
-      heap.pop_back();
-      const Merge* current = merge_at(best.left);
-      if (current == nullptr || current->merged != best.merged) continue;  // the pair has changed since
-      Symbol& left = symbols[best.left];
-      Symbol& right = symbols[left.next];
-      left = {best.merged, {left.span.begin, right.span.end}, left.previous, right.next};
-      right.id = absorbed;
-      if (left.next < symbols.size()) symbols[left.next].previous = best.left;
-      consider(left.previous);
-      consider(best.left);
+    const auto merge_all = [&] {
+      while (!heap.empty()) {
+        std::pop_heap(heap.begin(), heap.end(), std::greater{});
+        const Candidate best = heap.back();
+        heap.pop_back();
+        const Merge* current = merge_at(best.left);
+        if (current == nullptr || current->merged != best.merged) continue;  // the pair has changed since
+        Symbol& left = symbols[best.left];
+        Symbol& right = symbols[left.next];
+        left = {best.merged, {left.span.begin, right.span.end}, left.previous, right.next};
+        right.id = absorbed;
+        if (left.next < symbols.size()) symbols[left.next].previous = best.left;
+        consider(left.previous);
+        consider(best.left);
+      }
+    };
+    // With no pre-tokenizer a whole text is one word. Finishing at each seam keeps the heap small.
+    for (std::size_t left = 0; left + 1 < symbols.size(); ++left) {
+      consider(left);
+      if (heap.size() > small_heap && !merges_.may_join(symbols[left].id, symbols[left + 1].id)) merge_all();
     }
+    merge_all();
   }
 
   static std::size_t byte_index(char byte) { return static_cast<unsigned char>(byte); }
@@ -227,7 +192,7 @@ class Bpe {
   bool unknown_is_missing_ = false;  // an error only for text that needs it
   std::optional<TokenId> unknown_;
   Vocabulary vocabulary_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  MergeTable merges_;
   std::array<std::optional<TokenId>, 256> one_byte_ids_{};
   std::array<std::optional<TokenId>, 256> fallback_ids_{};
 };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -118,12 +119,19 @@ class NormalForm {
     return std::span(parts).first(std::min<std::size_t>(count, parts.size()));
   }
 
+  static int combining_class(char32_t code) { return properties(code).combining_class; }
+
+  // utf8proc's ordering takes quadratic time, and libstdc++ 12's stable_sort makes Clang warn.
+  static void sort_marks(std::span<utf8proc_int32_t> marks) {
+    std::multimap<int, utf8proc_int32_t> sorted;
+    for (const utf8proc_int32_t mark : marks) sorted.emplace(combining_class(mark), mark);
+    std::ranges::transform(sorted, marks.begin(), [](const auto& entry) { return entry.second; });
+  }
+
   std::string normalize(std::span<utf8proc_int32_t> cluster) const {
-    // utf8proc's own ordering of marks takes quadratic time.
-    const auto combining_class = [](char32_t code) { return properties(code).combining_class; };
     for (auto marks = cluster.begin(); marks != cluster.end();) {
       const auto starter = std::ranges::find(marks, cluster.end(), 0, combining_class);
-      if (starter - marks > 1) std::ranges::stable_sort(marks, starter, {}, combining_class);
+      if (starter - marks > 1) sort_marks({marks, starter});
       marks = starter == cluster.end() ? starter : starter + 1;
     }
     if (compose_) {
