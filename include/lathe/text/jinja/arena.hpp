@@ -2,14 +2,16 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
-#include <cstring>
+#include <cstdint>
 #include <memory>
 #include <new>
 #include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <lathe/text/jinja/limits.hpp>
@@ -30,6 +32,11 @@ class Arena {
   /// For bytes that are looked at one by one.
   void charge_scan(std::size_t bytes) { charge(1 + bytes / 16); }
 
+  void charge_memory(std::size_t bytes) {
+    memory_ += bytes;
+    if (memory_ > max_memory_bytes) fail_limit(max_memory_bytes, "bytes of memory");
+  }
+
   [[nodiscard]] Descent descend() {
     charge();
     return {depth_, max_depth};
@@ -42,14 +49,14 @@ class Arena {
   }
 
   /// `count` absent values.
-  [[gnu::noinline]] std::span<Value> values(std::size_t count) {
+  std::span<Value> values(std::size_t count) {
     if (count > max_items) fail_limit(max_items, "items in a list");
     auto* first = reinterpret_cast<Value*>(allocate(count * sizeof(Value)));
     std::uninitialized_default_construct_n(first, count);
     return {first, count};
   }
 
-  [[gnu::noinline]] Value sequence(Kind kind, Values items) {
+  Value sequence(Kind kind, Values items) {
     const std::span<Value> copy = values(items.size());
     std::copy(items.begin(), items.end(), copy.begin());
     return Value::sequence(kind, copy);
@@ -62,13 +69,13 @@ class Arena {
 
   Value string(std::string_view text) { return concatenate({}, text); }
 
-  [[gnu::noinline]] Value concatenate(std::string_view left, std::string_view right) {
+  Value concatenate(std::string_view left, std::string_view right) {
     const std::size_t size = left.size() + right.size();
     if (size > max_text_bytes) fail_limit(max_text_bytes, "bytes of text");
     return Value::string({append(left.data(), left.size(), right.data(), right.size()), size});
   }
 
-  [[gnu::noinline]] Value concatenate(Kind kind, Values left, Values right) {
+  Value concatenate(Kind kind, Values left, Values right) {
     const std::size_t size = left.size() + right.size();
     if (size > max_items) fail_limit(max_items, "items in a list");
     const char* joined = append(reinterpret_cast<const char*>(left.data()), left.size_bytes(),
@@ -87,7 +94,7 @@ class Arena {
     std::size_t size;
   };
 
-  [[gnu::noinline]] char* allocate(std::size_t bytes) {
+  char* allocate(std::size_t bytes) {
     charge_copy(bytes);
     bytes = (bytes + alignment) / alignment * alignment;  // never zero, so each result is distinct
     if (bytes > block_bytes / 4) return new_block(bytes);
@@ -97,34 +104,36 @@ class Arena {
   }
 
   char* new_block(std::size_t bytes) {
-    memory_ += bytes;
-    if (memory_ > max_memory_bytes) fail_limit(max_memory_bytes, "bytes of memory");
+    charge_memory(bytes);
     blocks_.push_back(std::make_unique_for_overwrite<char[]>(bytes));
     return blocks_.back().get();
   }
 
   // Long results get room to grow in place, which keeps `ns.text = ns.text + piece` in a loop linear.
   // Older values still end where they did, so they never see what is added.
-  [[gnu::noinline]] const char* append(const char* left, std::size_t left_size, const char* right,
-                                       std::size_t right_size) {
+  const char* append(const char* left, std::size_t left_size, const char* right, std::size_t right_size) {
     const bool growable = left_size >= growable_bytes;
-    if (growable) {
-      charge_copy(right_size + rooms_.size() * sizeof(Room));
-      for (Room& room : rooms_) {
-        if (room.begin != left + left_size || room.size < right_size) continue;
-        room = {std::copy_n(right, right_size, room.begin), room.size - right_size};
-        return left;
-      }
+    for (Room& room : std::span(rooms_).first(growable ? rooms_.size() : 0)) {
+      if (room.begin != left + left_size || room.size < right_size) continue;
+      charge_copy(right_size);
+      remember(room, {std::copy_n(right, right_size, room.begin), room.size - right_size});
+      return left;
     }
     const std::size_t spare = growable ? left_size / 2 : 0;
     char* joined = allocate(left_size + right_size + spare);
     char* end = std::copy_n(right, right_size, std::copy_n(left, left_size, joined));
-    if (growable) rooms_.push_back({end, spare});
+    if (growable) remember(rooms_.back(), {end, spare});
     return joined;
   }
 
+  /// Drops `stale` from the rooms and puts `room` first.
+  void remember(Room& stale, Room room) {
+    std::copy_backward(rooms_.data(), &stale, &stale + 1);
+    rooms_.front() = room;
+  }
+
   std::vector<std::unique_ptr<char[]>> blocks_;
-  std::vector<Room> rooms_;
+  std::array<Room, 32> rooms_{};  // the most recently used first
   Room free_{};
   std::size_t memory_ = 0;
   std::size_t steps_ = 0;
@@ -136,14 +145,15 @@ class TextBuilder {
  public:
   explicit TextBuilder(Arena& arena) : arena_(arena) {}
 
-  [[gnu::noinline]] TextBuilder& operator<<(std::string_view piece) {
+  TextBuilder& operator<<(std::string_view piece) {
     if (text_.size() + piece.size() > max_text_bytes) fail_limit(max_text_bytes, "bytes of text");
     arena_.charge_copy(piece.size());
+    arena_.charge_memory(piece.size());
     text_ += piece;
     return *this;
   }
 
-  [[gnu::noinline]] TextBuilder& repeat(std::string_view piece, std::int64_t times) {
+  TextBuilder& repeat(std::string_view piece, std::int64_t times) {
     for (; times > 0 && !piece.empty(); --times) *this << piece;
     return *this;
   }
@@ -163,7 +173,7 @@ class ListBuilder {
  public:
   explicit ListBuilder(Arena& arena) : arena_(arena) {}
 
-  [[gnu::noinline]] void add(Value item) {
+  void add(Value item) {
     arena_.charge();
     if (size_ == slots_.size()) {
       const std::span<Value> larger = arena_.values(std::max<std::size_t>(4, 2 * size_));

@@ -34,7 +34,7 @@ struct Call {
     return bound[parameter].is_given() ? bound[parameter].integer() : fallback;
   }
   /// str(self)
-  [[gnu::noinline]] std::string_view text() const { return to_text(arena, self); }
+  std::string_view text() const { return to_text(arena, self); }
 };
 
 struct Builtin {
@@ -50,14 +50,14 @@ struct Function {
   Value self;
 };
 
-[[gnu::noinline]] inline const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) {
+inline const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) {
   for (const Builtin& builtin : table) {
     if (builtin.name == name) return &builtin;
   }
   return nullptr;
 }
 
-[[gnu::noinline]] inline Value invoke(Arena& arena, const Builtin& builtin, Value self, Arguments arguments) {
+inline Value invoke(Arena& arena, const Builtin& builtin, Value self, Arguments arguments) {
   arena.charge();
   Call call{arena, self, arguments};
   if (builtin.parameters == "*") return builtin.run(call);

@@ -12,7 +12,7 @@ namespace lathe::detail::jinja {
 inline bool equal(Arena& arena, Value left, Value right);
 
 /// Where `key` is in alternating keys and values; their size if it is missing.
-[[gnu::noinline]] inline std::size_t find_key(Arena& arena, Values entries, Value key) {
+inline std::size_t find_key(Arena& arena, Values entries, Value key) {
   std::size_t at = 0;
   while (at < entries.size() && !equal(arena, entries[at], key)) at += 2;
   return at;
@@ -24,7 +24,7 @@ inline Value lookup(Arena& arena, Values entries, Value key) {
   return at < entries.size() ? entries[at + 1] : Value();
 }
 
-[[gnu::noinline]] inline void store(Arena& arena, ListBuilder& entries, Value key, Value value) {
+inline void store(Arena& arena, ListBuilder& entries, Value key, Value value) {
   if (key.is(Kind::list) || key.is(Kind::dict)) key.fail_type("a key that can be hashed");
   if (const std::size_t at = find_key(arena, entries.items(), key); at < entries.items().size()) {
     entries.items()[at + 1] = value;
@@ -35,7 +35,7 @@ inline Value lookup(Arena& arena, Values entries, Value key) {
 }
 
 /// A dictionary's (key, value) tuples.
-[[gnu::noinline]] inline std::span<Value> pairs_of(Arena& arena, Value dict) {
+inline std::span<Value> pairs_of(Arena& arena, Value dict) {
   if (!dict.is(Kind::dict)) dict.fail_type("a dict");
   const std::span<Value> pairs = arena.values(dict.items().size() / 2);
   for (std::size_t i = 0; i < pairs.size(); ++i) {
@@ -71,7 +71,7 @@ inline bool equal(Arena& arena, Value left, Value right) {
   fail({"cannot apply '", symbol, "' to ", left.type_name(), " and ", right.type_name()});
 }
 
-[[gnu::noinline]] inline bool less(Arena& arena, Value left, Value right) {
+inline bool less(Arena& arena, Value left, Value right) {
   const Descent descent = arena.descend();
   if (left.is_integer() && right.is_integer()) return left.integer() < right.integer();
   if (left.is_number() && right.is_number()) return left.real() < right.real();
@@ -89,7 +89,7 @@ inline bool equal(Arena& arena, Value left, Value right) {
 
 /// Sorts (key, item) tuples by key, stably. A plain merge sort: the standard ones may run out of bounds
 /// when the order is inconsistent, as it is with NaN.
-[[gnu::noinline]] inline Values sort_pairs(Arena& arena, std::span<Value> from, bool descending) {
+inline Values sort_pairs(Arena& arena, std::span<Value> from, bool descending) {
   std::span<Value> to = arena.values(from.size());
   for (std::size_t run = 1; run < from.size(); run *= 2, std::swap(from, to)) {
     for (std::size_t out = 0; out < from.size();) {

@@ -21,7 +21,7 @@ class ExpressionParser {
   static bool spells(const Token& token, std::string_view word) {
     return (token.type == TokenType::name || token.type == TokenType::symbol) && token.text == word;
   }
-  [[gnu::noinline]] bool at(std::string_view word) const { return spells(*token_, word); }
+  bool at(std::string_view word) const { return spells(*token_, word); }
   bool at(TokenType type) const { return token_->type == type; }
 
   const Token& take() {
@@ -29,36 +29,36 @@ class ExpressionParser {
     return *token_++;
   }
 
-  [[gnu::noinline]] bool accept(std::string_view word) {
+  bool accept(std::string_view word) {
     if (!at(word)) return false;
     take();
     return true;
   }
 
-  [[noreturn, gnu::noinline]] void fail_expecting(std::string_view wanted, std::string_view quote = "") {
+  [[noreturn]] void fail_expecting(std::string_view wanted, std::string_view quote = "") {
     line_ = token_->line;
     const std::string_view mark = at(TokenType::end) ? "" : "'";
     fail({"expected ", quote, wanted, quote, ", got ", mark, token_->text, mark});
   }
 
-  [[gnu::noinline]] void expect(std::string_view word) {
+  void expect(std::string_view word) {
     if (!accept(word)) fail_expecting(word, "'");
   }
 
-  [[gnu::noinline]] std::string_view expect(TokenType type, std::string_view description) {
+  std::string_view expect(TokenType type, std::string_view description) {
     if (!at(type)) fail_expecting(description);
     return take().text;
   }
 
   std::string_view expect_name() { return expect(TokenType::name, "a name"); }
 
-  [[gnu::noinline]] Node* node(Op op, std::initializer_list<Node*> children = {}) {
+  Node* node(Op op, std::initializer_list<Node*> children = {}) {
     Node* made = arena_.make(Node{op, line_});
     for (Node* child : children) made->add(child);
     return made;
   }
 
-  [[gnu::noinline]] Node* named(Op op, std::string_view name, std::initializer_list<Node*> children = {}) {
+  Node* named(Op op, std::string_view name, std::initializer_list<Node*> children = {}) {
     Node* made = node(op, children);
     made->name = name;
     return made;
@@ -75,7 +75,7 @@ class ExpressionParser {
     return tuple;
   }
 
-  [[gnu::noinline]] Node* expression() {
+  Node* expression() {
     const Descent descent(nesting_, max_nesting);
     const Node* const unknown_before = unknown_;
     Node* result = disjunction();
@@ -88,7 +88,7 @@ class ExpressionParser {
   }
 
   /// `name` or `name(arguments)`, applied to `subject`.
-  [[gnu::noinline]] Node* filter(Node* subject) {
+  Node* filter(Node* subject) {
     Node* result = builtin(Op::filter, subject);
     return at("(") ? arguments(result) : result;
   }
@@ -108,13 +108,13 @@ class ExpressionParser {
     return left;
   }
 
-  [[gnu::noinline]] Node* conjunction() {
+  Node* conjunction() {
     Node* left = negation();
     while (accept("and")) left = node(Op::logical_and, {left, negation()});
     return left;
   }
 
-  [[gnu::noinline]] Node* negation() {
+  Node* negation() {
     if (!accept("not")) return comparison();
     const Descent descent(nesting_, max_nesting);
     return node(Op::logical_not, {negation()});
@@ -137,7 +137,7 @@ class ExpressionParser {
   }
 
   /// Operands joined, left to right, by the operators from `first` to `last`.
-  [[gnu::noinline]] Node* binary(Arithmetic first, Arithmetic last, Node* (ExpressionParser::*operand)()) {
+  Node* binary(Arithmetic first, Arithmetic last, Node* (ExpressionParser::*operand)()) {
     for (Node* left = (this->*operand)();;) {
       auto index = static_cast<std::size_t>(first);
       while (index <= static_cast<std::size_t>(last) && !accept(arithmetic_symbols[index])) ++index;
@@ -172,21 +172,21 @@ class ExpressionParser {
     }
   }
 
-  [[gnu::noinline]] Node* unary() {
+  Node* unary() {
     const bool negative = accept("-");
     if (!negative && !accept("+")) return postfix(primary());
     const Descent descent(nesting_, max_nesting);
     return node(negative ? Op::negative : Op::positive, {unary()});
   }
 
-  [[gnu::noinline]] Node* builtin(Op op, Node* subject) {
+  Node* builtin(Op op, Node* subject) {
     Node* result = named(op, expect_name(), {subject});
     result->builtin = op == Op::filter ? find_filter(result->name) : find_test(result->name);
     if (result->builtin == nullptr && unknown_ == nullptr) unknown_ = result;
     return result;
   }
 
-  [[gnu::noinline]] Node* test(Node* subject) {
+  Node* test(Node* subject) {
     Node* result = builtin(Op::test, subject);
     if (at("(")) return arguments(result);
     const bool operand_follows = at(TokenType::name) || at(TokenType::literal) || at("[") || at("{");
@@ -195,16 +195,18 @@ class ExpressionParser {
   }
 
   /// Steps through a list separated by commas: true while an item comes before `closer`.
-  [[gnu::noinline]] bool next_item(std::string_view closer, bool first) {
+  bool next_item(std::string_view closer, bool first) {
     if (!first && !at(closer) && !accept(",")) fail_expecting(closer, "'");
     return !accept(closer);
   }
 
-  [[gnu::noinline]] Node* arguments(Node* call) {
+  Node* arguments(Node* call) {
     expect("(");
     for (bool first = true; next_item(")", first); first = false) {
-      if (at("*") || at("**")) fail({"unpacking arguments with '", token_->text, "' is not supported"});
-      if (at(TokenType::name) && spells(token_[1], "=")) {
+      if (at("*") || at("**")) {
+        const std::string_view stars = take().text;
+        call->add(named(Op::unpack, stars, {expression()}));
+      } else if (at(TokenType::name) && spells(token_[1], "=")) {
         const std::string_view name = take().text;
         take();
         call->add(named(Op::keyword, name, {expression()}));
@@ -217,7 +219,7 @@ class ExpressionParser {
     return call;
   }
 
-  [[gnu::noinline]] Node* postfix(Node* object) {
+  Node* postfix(Node* object) {
     for (;;) {
       if (accept(".")) {
         const bool indexed = token_->value.is(Kind::integer);
@@ -244,13 +246,13 @@ class ExpressionParser {
     return result;
   }
 
-  [[gnu::noinline]] Node* literal(Value value) {
+  Node* literal(Value value) {
     Node* result = node(Op::literal);
     result->literal = value;
     return result;
   }
 
-  [[gnu::noinline]] Node* primary() {
+  Node* primary() {
     if (at(TokenType::literal)) {
       Value value = take().value;
       while (value.is_string() && token_->value.is_string()) {

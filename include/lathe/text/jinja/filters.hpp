@@ -19,7 +19,7 @@ inline const Builtin* find_filter(std::string_view name) { return find_builtin(f
 }
 
 /// Applies to `item` the filter or test that the first argument names, with the arguments after it.
-[[gnu::noinline]] inline Value apply_named(Arena& arena, bool filter, Value item, Arguments arguments) {
+inline Value apply_named(Arena& arena, bool filter, Value item, Arguments arguments) {
   const Descent descent = arena.descend();
   const std::string_view name = arguments.positional.front().text();
   const Builtin* builtin = filter ? find_filter(name) : find_test(name);
@@ -40,7 +40,7 @@ inline Value filter_map(const Call& c) {
   return results.generator();
 }
 
-[[gnu::noinline]] inline Value select_items(const Call& c, bool wanted, bool by_path) {
+inline Value select_items(const Call& c, bool wanted, bool by_path) {
   Arguments test = c.arguments;
   if (by_path && test.positional.empty()) fail({"'selectattr' and 'rejectattr' need an attribute"});
   const Value path = by_path ? test.positional.front() : Value();

@@ -12,7 +12,7 @@
 namespace lathe::detail::jinja {
 
 /// Removes the leading run of `letters` from `text` and returns it.
-[[gnu::noinline]] inline std::string_view take_any(std::string_view& text, std::string_view letters) {
+inline std::string_view take_any(std::string_view& text, std::string_view letters) {
   const std::string_view run = text.substr(0, text.find_first_not_of(letters));
   text.remove_prefix(run.size());
   return run;
@@ -23,14 +23,14 @@ inline std::int64_t take_number(std::string_view& text) {
 }
 
 /// Pads a number with zeros after its sign.
-[[gnu::noinline]] inline Value zero_fill(Arena& arena, std::string_view text, std::int64_t width) {
+inline Value zero_fill(Arena& arena, std::string_view text, std::int64_t width) {
   const int sign = width > 0 && (text.starts_with('-') || text.starts_with('+')) ? 1 : 0;
   return arena.concatenate(text.substr(0, sign),
                            pad(arena, text.substr(sign), width - sign, "0", Side::left).text());
 }
 
 /// Writes `value` as the conversion at the front of `rest` asks, such as "-8s" or "05.2f", and removes it.
-[[gnu::noinline]] inline void write_conversion(TextBuilder& out, std::string_view& rest, Value value) {
+inline void write_conversion(TextBuilder& out, std::string_view& rest, Value value) {
   Arena& arena = out.arena();
   const std::string_view whole = rest, flags = take_any(rest, "-0");
   const std::int64_t width = take_number(rest);
@@ -57,7 +57,7 @@ inline std::int64_t take_number(std::string_view& text) {
 }
 
 /// pattern % arguments
-[[gnu::noinline]] inline Value format_percent(Arena& arena, std::string_view pattern, Value arguments) {
+inline Value format_percent(Arena& arena, std::string_view pattern, Value arguments) {
   arena.charge_scan(pattern.size());
   Values rest = arguments.is(Kind::tuple) ? arguments.items() : Values(&arguments, 1);
   TextBuilder out(arena);

@@ -25,7 +25,7 @@ inline Value global_range(const Call& c) {
 }
 
 /// The entries of dict(source, **keywords), where the source is a dict or a list of pairs.
-[[gnu::noinline]] inline ListBuilder collect_entries(const Call& c) {
+inline ListBuilder collect_entries(const Call& c) {
   const auto& [positional, keywords] = c.arguments;
   if (positional.size() > 1) fail({"'dict' and 'namespace' take at most one positional argument"});
   ListBuilder entries(c.arena);

@@ -33,7 +33,7 @@ class Interpreter {
 
   Scope& inside(const Scope* parent) { return Scope::open(arena_, parent); }
 
-  [[gnu::noinline]] Flow execute(const Node& node, Scope& scope, Output& output) {
+  Flow execute(const Node& node, Scope& scope, Output& output) {
     line_ = node.line;
     const Descent descent = arena_.descend();
     switch (node.op) {
@@ -82,7 +82,7 @@ class Interpreter {
     return Flow::onward;
   }
 
-  [[gnu::noinline]] void assign(const Node& target, Value value, Scope& scope) {
+  void assign(const Node& target, Value value, Scope& scope) {
     const Descent descent = arena_.descend();
     if (target.is(Op::variable)) return scope.set(arena_, target.name, value);
     if (target.is(Op::attribute)) {
@@ -99,7 +99,7 @@ class Interpreter {
     if (part != nullptr) fail({"too few values to unpack"});
   }
 
-  [[gnu::noinline]] Flow run_loop(const Node& node, Scope& scope, Output& output) {
+  Flow run_loop(const Node& node, Scope& scope, Output& output) {
     const Values source = iterate(arena_, evaluate(node[1], scope));
     Loop& loop = *arena_.make(Loop{node, inside(&scope), {}, ListBuilder(arena_)});
     (node[2].is(Op::omitted) ? loop.items : loop.untested) = source;
@@ -119,7 +119,7 @@ class Interpreter {
   }
 
   /// Tests items until `count` have passed; false if there are not that many.
-  [[gnu::noinline]] bool look_ahead(Loop& loop, std::size_t count) {
+  bool look_ahead(Loop& loop, std::size_t count) {
     while (loop.items.size() < count && !loop.untested.empty()) {
       const Value item = loop.untested.front();
       loop.untested = loop.untested.subspan(1);
@@ -130,7 +130,7 @@ class Interpreter {
     return loop.items.size() >= count;
   }
 
-  [[gnu::noinline]] Value evaluate(const Node& node, Scope& scope) {
+  Value evaluate(const Node& node, Scope& scope) {
     const Descent descent = arena_.descend();
     line_ = node.line;
     switch (node.op) {
@@ -156,7 +156,7 @@ class Interpreter {
   }
 
   /// The rest of an expression whose first child has given `first`.
-  [[gnu::noinline]] Value apply(const Node& node, Value first, Scope& scope) {
+  Value apply(const Node& node, Value first, Scope& scope) {
     line_ = node.line;
     switch (node.op) {
       case Op::attribute:
@@ -200,7 +200,7 @@ class Interpreter {
     }
   }
 
-  [[gnu::noinline]] Value variable(std::string_view name, const Scope& scope) {
+  Value variable(std::string_view name, const Scope& scope) {
     Value found = scope.get(arena_, name);
     if (found.is(Kind::absent)) found = lookup(arena_, variables_, Value::string(name));
     if (!found.is(Kind::absent)) return found;
@@ -209,7 +209,7 @@ class Interpreter {
     return Value::object(Kind::function, arena_.make(Function{global, Value::object(Kind::function, &now_)}));
   }
 
-  [[gnu::noinline]] Value container(const Node& node, Scope& scope) {
+  Value container(const Node& node, Scope& scope) {
     ListBuilder items(arena_);
     for (const Node* child = node.first; child != nullptr; child = child->next) {
       const Value item = evaluate(*child, scope);
@@ -223,7 +223,7 @@ class Interpreter {
     return items.value(node.is(Op::dict) ? Kind::dict : node.is(Op::list) ? Kind::list : Kind::tuple);
   }
 
-  [[gnu::noinline]] Value concatenate(const Node& node, Scope& scope) {
+  Value concatenate(const Node& node, Scope& scope) {
     std::string_view text = to_text(arena_, evaluate(node[0], scope));
     for (const Node* part = node.first->next; part != nullptr; part = part->next) {
       text = arena_.concatenate(text, to_text(arena_, evaluate(*part, scope))).text();
@@ -231,20 +231,39 @@ class Interpreter {
     return Value::string(text);
   }
 
-  [[gnu::noinline]] Value capture(const Node& block, Scope& scope) {
+  Value capture(const Node& block, Scope& scope) {
     Output output(arena_);
     execute(block, scope, output);
     return captured_.capture(output, block.line);
   }
 
-  [[gnu::noinline]] Value call(const Node& node, Value first, Scope& scope) {
+  Arguments evaluate_arguments(const Node* argument, Scope& scope) {
     ListBuilder positional(arena_), keywords(arena_);
-    for (const Node* argument = node.first->next; argument != nullptr; argument = argument->next) {
-      if (argument->is(Op::keyword)) keywords.add(Value::string(argument->name));
-      (argument->is(Op::keyword) ? keywords : positional).add(evaluate(*argument, scope));
+    const auto add_keyword = [&](Value name, Value value) {
+      if (!lookup(arena_, keywords.items(), Value::string(name.text())).is(Kind::absent)) {
+        fail({"the argument '", name.text(), "' is given twice"});
+      }
+      keywords.add(name);
+      keywords.add(value);
+    };
+    for (; argument != nullptr; argument = argument->next) {
+      const Value value = evaluate(*argument, scope);
+      if (argument->is(Op::keyword)) {
+        add_keyword(Value::string(argument->name), value);
+      } else if (!argument->is(Op::unpack)) {
+        positional.add(value);
+      } else if (argument->name == "*") {
+        for (const Value item : iterate(arena_, value)) positional.add(item);
+      } else {
+        for (const Value pair : pairs_of(arena_, value)) add_keyword(pair.items()[0], pair.items()[1]);
+      }
     }
+    return {positional.items(), keywords.items()};
+  }
+
+  Value call(const Node& node, Value first, Scope& scope) {
+    const Arguments arguments = evaluate_arguments(node.first->next, scope);
     line_ = node.line;
-    const Arguments arguments{positional.items(), keywords.items()};
     if (!node.is(Op::call)) {
       if (node.builtin == nullptr) fail_unknown(node.is(Op::filter) ? "filter" : "test", node.name);
       return invoke(arena_, *node.builtin, first, arguments);
@@ -255,7 +274,7 @@ class Interpreter {
     return invoke(arena_, *first.object<Function>().builtin, first.object<Function>().self, arguments);
   }
 
-  [[gnu::noinline]] Value call_macro(const Macro& macro, Arguments arguments) {
+  Value call_macro(const Macro& macro, Arguments arguments) {
     Scope& scope = inside(&macro.scope);
     const Node* parameter = macro.node.first->next;
     Values extra = arguments.positional;
@@ -272,7 +291,7 @@ class Interpreter {
   }
 
   /// Fills the parameters from `open` on, which no positional argument reached.
-  [[gnu::noinline]] void bind_keywords(const Node& macro, const Node* open, Values keywords, Scope& scope) {
+  void bind_keywords(const Node& macro, const Node* open, Values keywords, Scope& scope) {
     ListBuilder extra(arena_);
     for (std::size_t i = 0; i < keywords.size(); i += 2) {
       const std::string_view name = keywords[i].text();

@@ -19,7 +19,7 @@ inline Value borrow_string(const std::string& text) {
 }
 
 /// The result points at the strings of `json`, which must outlive it.
-[[gnu::noinline]] inline Value from_json(Arena& arena, const Json& json) {
+inline Value from_json(Arena& arena, const Json& json) {
   const Descent descent = arena.descend();
   if (const auto* text = json.get_ptr<const Json::string_t*>()) return borrow_string(*text);
   if (const auto* truth = json.get_ptr<const Json::boolean_t*>()) return Value::boolean(*truth);
@@ -64,7 +64,7 @@ inline void write_json_escape(TextBuilder& out, std::int32_t code) {
   }
 }
 
-[[gnu::noinline]] inline void write_json_string(TextBuilder& out, std::string_view text, bool ensure_ascii) {
+inline void write_json_string(TextBuilder& out, std::string_view text, bool ensure_ascii) {
   out.arena().charge_scan(text.size());
   out << "\"";
   for (std::size_t at = 0; at < text.size();) {
@@ -83,7 +83,7 @@ inline void write_json_escape(TextBuilder& out, std::int32_t code) {
   out << text << "\"";
 }
 
-[[gnu::noinline]] inline void write_json_scalar(TextBuilder& out, Value value) {
+inline void write_json_scalar(TextBuilder& out, Value value) {
   if (value.is(Kind::none) || value.is(Kind::boolean)) {
     out << (value.is(Kind::none) ? "null" : value.truthy() ? "true" : "false");
   } else if (!value.is_number()) {
@@ -95,8 +95,7 @@ inline void write_json_escape(TextBuilder& out, std::int32_t code) {
   }
 }
 
-[[gnu::noinline]] inline void write_json(TextBuilder& out, Value value, const JsonStyle& style,
-                                         int level = 0) {
+inline void write_json(TextBuilder& out, Value value, const JsonStyle& style, int level = 0) {
   if (value.is_string()) return write_json_string(out, value.text(), style.ensure_ascii);
   const bool keyed = value.is(Kind::dict);
   if (!keyed && !value.is_array()) return write_json_scalar(out, value);

@@ -78,20 +78,18 @@ class Lexer {
   }
 
  private:
-  [[gnu::noinline]] void emit(TokenType type, std::string_view text, Value value = {}) {
+  void emit(TokenType type, std::string_view text, Value value = {}) {
     tokens_.push_back({type, line_, text, value});
   }
 
-  [[gnu::noinline]] std::string_view take(std::size_t size) {
+  std::string_view take(std::size_t size) {
     const std::string_view taken = rest_.substr(0, size);
     for (const char letter : taken) line_ += letter == '\n' ? 1 : 0;
     rest_.remove_prefix(taken.size());
     return taken;
   }
 
-  [[gnu::noinline]] bool accept(std::string_view text) {
-    return rest_.starts_with(text) && !take(text.size()).empty();
-  }
+  bool accept(std::string_view text) { return rest_.starts_with(text) && !take(text.size()).empty(); }
   void take_until(std::string_view tail) { take(rest_.size() - tail.size()); }
   void skip_space() { take_until(strip_left(rest_)); }
   char peek(std::size_t at) const { return at < rest_.size() ? rest_[at] : '\0'; }
@@ -111,7 +109,7 @@ class Lexer {
   }
 
   /// Takes `closer` if it is next, with its sign and the white space that it removes.
-  [[gnu::noinline]] bool close(std::string_view closer) {
+  bool close(std::string_view closer) {
     const bool trims = closer != "}}";
     const char sign = peek(0) == '-' || (trims && peek(0) == '+') ? peek(0) : '\0';
     const std::size_t size = sign != '\0' ? 3 : 2;
@@ -123,7 +121,7 @@ class Lexer {
   }
 
   /// If `text` starts with a tag that holds only `name`, gives it from the tag's closer on. Else empty.
-  [[gnu::noinline]] static std::string_view after_bare_tag(std::string_view text, std::string_view name) {
+  static std::string_view after_bare_tag(std::string_view text, std::string_view name) {
     text = strip_left(text.substr(text.starts_with("{%-") || text.starts_with("{%+") ? 3 : 2));
     if (!text.starts_with(name)) return {};
     text = strip_left(text.substr(name.size()));

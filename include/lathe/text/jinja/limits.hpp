@@ -21,13 +21,13 @@ inline constexpr std::size_t max_range = 100'000;  // as in Jinja's sandbox
 inline constexpr std::size_t max_memory_bytes = 512 << 20;
 
 /// Throws the cause alone. ChatTemplate adds the template's name and the line.
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail(std::initializer_list<std::string_view> parts) {
+[[noreturn]] inline void fail(std::initializer_list<std::string_view> parts) {
   std::string cause;
   for (const std::string_view part : parts) cause += part;
   throw InputError(cause);
 }
 
-[[noreturn, gnu::cold, gnu::noinline]] inline void fail_limit(std::size_t limit, std::string_view unit) {
+[[noreturn]] inline void fail_limit(std::size_t limit, std::string_view unit) {
   fail({"the template exceeds the limit of ", std::to_string(limit), " ", unit});
 }
 

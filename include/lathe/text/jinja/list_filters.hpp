@@ -68,13 +68,12 @@ inline Value filter_batch(const Call& c) {
 }
 
 /// What the sorting filters compare: the item or an attribute of it, in lower case unless told otherwise.
-[[gnu::noinline]] inline Value sort_key(Arena& arena, Value item, Value path, Value case_sensitive) {
+inline Value sort_key(Arena& arena, Value item, Value path, Value case_sensitive) {
   const Value key = follow_path(arena, item, path);
   return key.is_string() && !case_sensitive.truthy() ? change_case(arena, key.text(), Case::lower) : key;
 }
 
-[[gnu::noinline]] inline Value sorted(Arena& arena, Values items, Value paths, Value case_sensitive,
-                                      bool descending) {
+inline Value sorted(Arena& arena, Values items, Value paths, Value case_sensitive, bool descending) {
   const Values columns = paths.is_string()
                              ? split(arena, paths.text(), Value::string(","), -1, Side::left).items()
                              : Values(&paths, 1);
@@ -94,7 +93,7 @@ inline Value filter_dictsort(const Call& c) {
   return sorted(c.arena, pairs_of(c.arena, c.self), Value::integer(by == "key" ? 0 : 1), c[0], c[2].truthy());
 }
 
-[[gnu::noinline]] inline Value extreme(const Call& c, bool largest) {
+inline Value extreme(const Call& c, bool largest) {
   const Values items = sorted(c.arena, iterate(c.arena, c.self), c[1], c[0], largest).items();
   return items.empty() ? Value::undefined("first item") : items.front();
 }

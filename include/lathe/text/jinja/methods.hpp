@@ -13,11 +13,11 @@
 namespace lathe::detail::jinja {
 
 /// The part of a string between the `start` and `end` arguments of a search.
-[[gnu::noinline]] inline std::string_view searched_part(const Call& c) {
+inline std::string_view searched_part(const Call& c) {
   return c[1].is_given() || c[2].is_given() ? slice(c.arena, c.self, c[1], c[2], {}).text() : c.text();
 }
 
-[[gnu::noinline]] inline Value has_affix(const Call& c, Side side) {
+inline Value has_affix(const Call& c, Side side) {
   const std::string_view text = searched_part(c);
   for (const Value affix : c[0].is(Kind::tuple) ? c[0].items() : Values(c.bound).first(1)) {
     c.arena.charge_copy(affix.text().size());
@@ -28,12 +28,12 @@ namespace lathe::detail::jinja {
   return Value::boolean(false);
 }
 
-[[gnu::noinline]] inline Value remove_affix(const Call& c, Side side) {
+inline Value remove_affix(const Call& c, Side side) {
   const std::size_t size = has_affix(c, side).truthy() ? c[0].text().size() : 0;
   return Value::string(c.text().substr(side == Side::left ? size : 0, c.text().size() - size));
 }
 
-[[gnu::noinline]] inline Value locate(const Call& c, Side side, bool required) {
+inline Value locate(const Call& c, Side side, bool required) {
   const std::string_view text = searched_part(c);
   const std::size_t at = (side == Side::left ? find_first : find_last)(c.arena, text, c[0].text());
   if (at == npos && required) fail({"the substring was not found"});
@@ -47,7 +47,7 @@ inline Value count_substrings(const Call& c) {
   return Value::integer(length(c.arena, split(c.arena, text, c[0], -1, Side::left)) - 1);
 }
 
-[[gnu::noinline]] inline Value partition(const Call& c, Side side) {
+inline Value partition(const Call& c, Side side) {
   const Value separator = Value::string(c[0].text()), empty = Value::string("");
   const Values parts = split(c.arena, c.text(), separator, 1, side).items();
   const bool found = parts.size() == 2;
@@ -63,7 +63,7 @@ inline Value join_strings(const Call& c) {
   return out.value();
 }
 
-[[gnu::noinline]] inline Value justify(const Call& c, Side padded) {
+inline Value justify(const Call& c, Side padded) {
   return pad(c.arena, c.text(), c[0].integer(), c.get(1, Value::string(" ")).text(), padded);
 }
 

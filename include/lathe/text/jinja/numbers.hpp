@@ -22,7 +22,7 @@ inline constexpr int max_decimals = 100;
 [[noreturn]] inline void fail_overflow() { fail({"integers beyond 64 bits are not supported"}); }
 
 /// repr(float): the shortest digits that read back exactly.
-[[gnu::noinline]] inline std::string format_real(double number) {
+inline std::string format_real(double number) {
   if (std::isnan(number)) return "nan";
   const double size = std::abs(number);
   const bool fixed = size == 0 || (size >= 1e-4 && size < 1e16);
@@ -33,7 +33,7 @@ inline constexpr int max_decimals = 100;
   return text;
 }
 
-[[gnu::noinline]] inline std::string format_fixed(double number, std::int64_t decimals) {
+inline std::string format_fixed(double number, std::int64_t decimals) {
   if (decimals > max_decimals) fail_limit(max_decimals, "decimal places");
   char digits[std::numeric_limits<double>::max_exponent10 + max_decimals + 8];
   return {digits, std::to_chars(digits, std::end(digits), number, std::chars_format::fixed,
@@ -42,7 +42,7 @@ inline constexpr int max_decimals = 100;
 }
 
 /// At least `width` lower-case hexadecimal digits.
-[[gnu::noinline]] inline std::string format_hex(std::uint32_t number, int width) {
+inline std::string format_hex(std::uint32_t number, int width) {
   std::string digits;
   for (; width > 0 || number != 0; --width, number /= 16)
     digits.insert(0, 1, "0123456789abcdef"[number % 16]);
@@ -50,7 +50,7 @@ inline constexpr int max_decimals = 100;
 }
 
 /// Drops a leading plus and the underscores that group digits.
-[[gnu::noinline]] inline std::string bare_digits(std::string_view text) {
+inline std::string bare_digits(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   std::string bare;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -67,7 +67,7 @@ inline int announced_base(std::string_view text) {
   return letter == 'x' ? 16 : letter == 'o' ? 8 : letter == 'b' ? 2 : 10;
 }
 
-[[gnu::noinline]] inline std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t base) {
+inline std::optional<std::int64_t> parse_integer(std::string_view text, std::int64_t base) {
   if (base < 2 || base > 36) return std::nullopt;
   if (base != 10 && announced_base(text) == base) text.remove_prefix(2);
   const std::string bare = bare_digits(text);
@@ -79,7 +79,7 @@ inline int announced_base(std::string_view text) {
   return number;
 }
 
-[[gnu::noinline]] inline std::optional<double> parse_real(std::string_view text) {
+inline std::optional<double> parse_real(std::string_view text) {
   std::istringstream stream(bare_digits(text));  // from_chars for double is missing from Apple's library
   stream.imbue(std::locale::classic());
   double number = 0;

@@ -71,7 +71,7 @@ inline Value repeat(Arena& arena, Value sequence, std::int64_t times) {
   return items.value(sequence.kind());
 }
 
-[[gnu::noinline]] inline Value compute(Arena& arena, Arithmetic op, Value left, Value right) {
+inline Value compute(Arena& arena, Arithmetic op, Value left, Value right) {
   if (left.is_number() && right.is_number()) {
     const bool divides = op >= Arithmetic::divide && op <= Arithmetic::modulo;
     if (divides && !right.truthy()) fail({"division by zero"});
@@ -102,7 +102,7 @@ inline Value negate(Arena& arena, Value number) {
                              : Value::real(-number.real());
 }
 
-[[gnu::noinline]] inline bool holds(Arena& arena, Relation relation, Value left, Value right) {
+inline bool holds(Arena& arena, Relation relation, Value left, Value right) {
   switch (relation) {
     case Relation::equal:
       return equal(arena, left, right);

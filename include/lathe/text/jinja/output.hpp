@@ -15,7 +15,7 @@ namespace lathe::detail::jinja {
 struct Output {
   explicit Output(Arena& arena) : text(arena) {}
 
-  [[gnu::noinline]] void mark(ByteSpan span) {
+  void mark(ByteSpan span) {
     text.arena().charge();
     if (spans.size() == max_items) fail_limit(max_items, "generation blocks");
     spans.push_back(span);
@@ -28,7 +28,7 @@ struct Output {
 /// Carries the spans inside a macro's text to the place where that text is printed.
 class CapturedSpans {
  public:
-  [[gnu::noinline]] Value capture(const Output& output, int line) {
+  Value capture(const Output& output, int line) {
     const Value text = output.text.value();
     for (const ByteSpan span : output.spans) {
       if (entries_.size() == max_items) fail_limit(max_items, "generation blocks");
@@ -37,7 +37,7 @@ class CapturedSpans {
     return text;
   }
 
-  [[gnu::noinline]] void print(Output& output, std::string_view text) {
+  void print(Output& output, std::string_view text) {
     const std::size_t offset = output.text.size();
     output.text << text;
     output.text.arena().charge(entries_.size() / 8);

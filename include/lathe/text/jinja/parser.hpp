@@ -33,7 +33,7 @@ class Parser : ExpressionParser {
   Parser(std::string_view source, Arena& arena, int& line) : ExpressionParser(source, arena, line) {}
 
   /// Statements up to the name of one of the tags in `ends`, which is left to be taken.
-  [[gnu::noinline]] Node* statements(std::initializer_list<std::string_view> ends) {
+  Node* statements(std::initializer_list<std::string_view> ends) {
     const Descent descent(nesting_, max_nesting);
     Node* block = node(Op::block);
     while (!at(TokenType::end)) {
@@ -57,7 +57,7 @@ class Parser : ExpressionParser {
   }
 
   /// Closes the opening tag, and parses what it encloses.
-  [[gnu::noinline]] Node* body(std::initializer_list<std::string_view> ends) {
+  Node* body(std::initializer_list<std::string_view> ends) {
     const int opened = line_;
     accept(":");
     expect(TokenType::close_tag, "'%}'");
@@ -66,7 +66,7 @@ class Parser : ExpressionParser {
   }
 
   /// A body with one possible end, which `break` and `continue` cannot leave.
-  [[gnu::noinline]] Node* sealed_body(std::string_view end) {
+  Node* sealed_body(std::string_view end) {
     const bool was_in_loop = std::exchange(in_loop_, false);
     Node* block = body({end});
     in_loop_ = was_in_loop;
@@ -74,7 +74,7 @@ class Parser : ExpressionParser {
     return block;
   }
 
-  [[gnu::noinline]] Node* tag(std::initializer_list<std::string_view> ends) {
+  Node* tag(std::initializer_list<std::string_view> ends) {
     if (accept("if")) return branch();
     if (accept("for")) return loop();
     if (accept("set")) return assignment();
@@ -123,7 +123,7 @@ class Parser : ExpressionParser {
     return result;
   }
 
-  [[gnu::noinline]] Node* target(bool allow_attribute) {
+  Node* target(bool allow_attribute) {
     const Descent descent(nesting_, max_nesting);
     if (accept("(")) {
       Node* inner = targets(false);
@@ -134,7 +134,7 @@ class Parser : ExpressionParser {
     return allow_attribute && accept(".") ? named(Op::attribute, expect_name(), {variable}) : variable;
   }
 
-  [[gnu::noinline]] Node* targets(bool allow_attribute) {
+  Node* targets(bool allow_attribute) {
     Node* first = target(allow_attribute);
     if (!at(",")) return first;
     Node* tuple = node(Op::tuple, {first});
@@ -148,7 +148,7 @@ class Parser : ExpressionParser {
   }
 
   /// The output of a body, passed through the filters that its opening tag names.
-  [[gnu::noinline]] Node* filtered_body(bool has_filter, std::string_view end) {
+  Node* filtered_body(bool has_filter, std::string_view end) {
     Node* capture = node(Op::capture);
     Node* result = capture;
     for (; has_filter; has_filter = accept("|")) result = filter(result);
@@ -170,7 +170,7 @@ class Parser : ExpressionParser {
   }
 
   /// A macro with its parameters, and an empty block for `macro_body` to fill.
-  [[gnu::noinline]] Node* macro_head(std::string_view name, bool has_parameters) {
+  Node* macro_head(std::string_view name, bool has_parameters) {
     Node* macro = named(Op::macro, name, {node(Op::block)});
     if (!has_parameters) return macro;
     expect("(");
@@ -182,7 +182,7 @@ class Parser : ExpressionParser {
     return macro;
   }
 
-  [[gnu::noinline]] Node* macro_body(Node* macro, std::string_view end) {
+  Node* macro_body(Node* macro, std::string_view end) {
     const bool outer_varargs = std::exchange(reads_varargs_, false);
     const bool outer_kwargs = std::exchange(reads_kwargs_, false);
     macro->first->add(sealed_body(end));

@@ -31,7 +31,7 @@ inline void write_quoted(TextBuilder& out, std::string_view text) {
   out << quote;
 }
 
-[[gnu::noinline]] inline std::string format_number(Value number) {
+inline std::string format_number(Value number) {
   if (number.is(Kind::real)) return format_real(number.real());
   return number.is(Kind::huge_integer) ? std::to_string(number.huge_integer())
                                        : std::to_string(number.integer());
@@ -39,8 +39,7 @@ inline void write_quoted(TextBuilder& out, std::string_view text) {
 
 inline void write_repr(TextBuilder& out, Value value);
 
-[[gnu::noinline]] inline void write_items(TextBuilder& out, Value container, std::string_view open,
-                                          std::string_view close) {
+inline void write_items(TextBuilder& out, Value container, std::string_view open, std::string_view close) {
   const Descent descent = out.arena().descend();
   const Values items = container.items();
   out << open;
@@ -97,7 +96,7 @@ inline void write_repr(TextBuilder& out, Value value) {
 }
 
 /// str(value), as a string or markup.
-[[gnu::noinline]] inline Value to_string(Arena& arena, Value value) {
+inline Value to_string(Arena& arena, Value value) {
   if (value.is_string()) return value;
   if (value.is(Kind::undefined)) return Value::string("");
   TextBuilder out(arena);

@@ -84,7 +84,7 @@ inline Value filter_wordcount(const Call& c) {
 }
 
 /// float(self), or an absent value where Python could not convert.
-[[gnu::noinline]] inline Value to_real(const Call& c) {
+inline Value to_real(const Call& c) {
   c.self.require_defined();
   if (c.self.is_number()) return Value::real(c.self.real());
   if (!c.self.is_string()) return {};

@@ -13,7 +13,7 @@ class Scope {
   static Scope& open(Arena& arena, const Scope* parent) { return *arena.make(Scope(parent)); }
 
   /// The innermost value of `name`, or an absent one.
-  [[gnu::noinline]] Value get(Arena& arena, std::string_view name) const {
+  Value get(Arena& arena, std::string_view name) const {
     for (const Scope* scope = this; scope != nullptr; scope = scope->parent_) {
       const Binding* binding = scope->find(arena, name);
       if (binding != nullptr && !binding->value.is(Kind::absent)) return binding->value;
@@ -21,7 +21,7 @@ class Scope {
     return {};
   }
 
-  [[gnu::noinline]] void set(Arena& arena, std::string_view name, Value value) {
+  void set(Arena& arena, std::string_view name, Value value) {
     Binding* binding = find(arena, name);
     if (binding == nullptr) binding = first_ = arena.make(Binding{name, {}, first_});
     binding->value = value;

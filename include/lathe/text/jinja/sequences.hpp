@@ -17,7 +17,7 @@ inline bool is_iterable(Value value) {
 }
 
 /// What a for loop over `value` visits. Uses up a generator.
-[[gnu::noinline]] inline Values iterate(Arena& arena, Value value) {
+inline Values iterate(Arena& arena, Value value) {
   if (!is_iterable(value)) value.fail_type("something to iterate over");
   if (value.is(Kind::generator)) return std::exchange(value.object<Generator>().rest, {});
   ListBuilder items(arena);
@@ -31,7 +31,7 @@ inline bool is_iterable(Value value) {
   return items.items();
 }
 
-[[gnu::noinline]] inline std::int64_t length(Arena& arena, Value value) {
+inline std::int64_t length(Arena& arena, Value value) {
   if (value.is(Kind::undefined)) return 0;
   if (value.has_items()) return std::ssize(value.items()) / (value.is(Kind::dict) ? 2 : 1);
   if (!value.is_string()) value.fail_type("something with a length");
@@ -39,7 +39,7 @@ inline bool is_iterable(Value value) {
   return count_letters(value.text());
 }
 
-[[gnu::noinline]] inline bool contains(Arena& arena, Value container, Value wanted) {
+inline bool contains(Arena& arena, Value container, Value wanted) {
   if (container.is_string()) return find_first(arena, container.text(), wanted.text()) != npos;
   if (container.is(Kind::dict)) return !lookup(arena, container.items(), wanted).is(Kind::absent);
   for (const Value item : iterate(arena, container)) {
@@ -58,7 +58,7 @@ inline Value item_at(Arena& arena, Value sequence, std::int64_t index) {
 }
 
 /// sequence[start:stop:step]
-[[gnu::noinline]] inline Value slice(Arena& arena, Value sequence, Value start, Value stop, Value step) {
+inline Value slice(Arena& arena, Value sequence, Value start, Value stop, Value step) {
   if (!sequence.is_string() && !sequence.is_array()) sequence.fail_type("a string or list to slice");
   const std::int64_t size = length(arena, sequence);
   const std::int64_t stride = step.is_given() ? std::clamp(step.integer(), -size - 1, size + 1) : 1;

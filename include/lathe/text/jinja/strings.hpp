@@ -12,7 +12,7 @@
 namespace lathe::detail::jinja {
 
 /// Like string_view::find, but pays for each false start, since a search can be quadratic.
-[[gnu::noinline]] inline std::size_t find_first(Arena& arena, std::string_view text, std::string_view part) {
+inline std::size_t find_first(Arena& arena, std::string_view text, std::string_view part) {
   if (part.empty()) return 0;
   for (std::size_t from = 0;;) {
     const std::size_t at = text.find(part[0], from);
@@ -22,7 +22,7 @@ namespace lathe::detail::jinja {
   }
 }
 
-[[gnu::noinline]] inline std::size_t find_last(Arena& arena, std::string_view text, std::string_view part) {
+inline std::size_t find_last(Arena& arena, std::string_view text, std::string_view part) {
   if (part.empty()) return text.size();
   for (std::size_t end = text.size();;) {
     const std::size_t at = text.substr(0, end).rfind(part[0]);
@@ -35,7 +35,7 @@ namespace lathe::detail::jinja {
 enum class Side { left, right, both };
 
 /// Strips white space, or any of `letters` if they are given.
-[[gnu::noinline]] inline Value strip(Arena& arena, Value string, Value letters, Side side) {
+inline Value strip(Arena& arena, Value string, Value letters, Side side) {
   const auto unwanted = [&](std::string_view letter) {
     arena.charge();
     if (letter.empty()) return false;
@@ -117,7 +117,7 @@ inline Value replace(Arena& arena, std::string_view text, std::string_view from,
 // str.title() starts a word after anything without case; the filter, after a space, hyphen or bracket.
 enum class Case { lower, upper, capitalize, title_method, title_filter };
 
-[[gnu::noinline]] inline Value change_case(Arena& arena, std::string_view text, Case style) {
+inline Value change_case(Arena& arena, std::string_view text, Case style) {
   constexpr std::int32_t sharp_s = 0xDF, dotted_capital_i = 0x130, capital_sigma = 0x3A3;
   TextBuilder out(arena);
   bool raise = style != Case::lower;
@@ -166,8 +166,7 @@ inline bool has_only(Arena& arena, std::string_view text, bool (*wanted)(std::in
 }
 
 /// Pads to `width` letters with `fill`, on `side`.
-[[gnu::noinline]] inline Value pad(Arena& arena, std::string_view text, std::int64_t width,
-                                   std::string_view fill, Side side) {
+inline Value pad(Arena& arena, std::string_view text, std::int64_t width, std::string_view fill, Side side) {
   arena.charge_scan(text.size());
   const std::int64_t length = count_letters(text), room = std::max(width, length) - length;
   const std::int64_t centred = room / 2 + (room & width & 1);
@@ -176,7 +175,7 @@ inline bool has_only(Arena& arena, std::string_view text, bool (*wanted)(std::in
   return (out.repeat(fill, left) << text).repeat(fill, room - left).value();
 }
 
-[[gnu::noinline]] inline Value escape_html(Arena& arena, Value string) {
+inline Value escape_html(Arena& arena, Value string) {
   if (string.is(Kind::markup)) return string;
   static constexpr const char* entities[][2] = {
       {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};

@@ -18,7 +18,7 @@ Value test_relation(const Call& c) {
   return Value::boolean(holds(c.arena, Wanted, c.self, c[0]));
 }
 
-[[gnu::noinline]] inline Value leaves_remainder(const Call& c, Value divisor, int remainder) {
+inline Value leaves_remainder(const Call& c, Value divisor, int remainder) {
   const Value found = compute(c.arena, Arithmetic::modulo, c.self, divisor);
   return Value::boolean(equal(c.arena, found, Value::integer(remainder)));
 }

@@ -28,7 +28,7 @@ inline std::string_view last_letter(std::string_view text) {
 }
 
 /// Removes the first code point from `text` and returns it.
-[[gnu::noinline]] inline std::string_view take_letter(std::string_view& text) {
+inline std::string_view take_letter(std::string_view& text) {
   const std::string_view letter = first_letter(text);
   text.remove_prefix(letter.size());
   return letter;
@@ -46,7 +46,7 @@ inline std::string_view drop_letters(std::string_view text, std::int64_t count) 
 }
 
 /// Negative if `letter` is not one whole UTF-8 sequence.
-[[gnu::noinline]] inline std::int32_t code_point(std::string_view letter) {
+inline std::int32_t code_point(std::string_view letter) {
   if (letter.size() == 1 && (letter[0] & 0x80) == 0) return letter[0];
   const auto size = static_cast<utf8proc_ssize_t>(letter.size());
   std::int32_t code = -1;
@@ -54,7 +54,7 @@ inline std::string_view drop_letters(std::string_view text, std::int64_t count) 
                                                                                                      : -1;
 }
 
-[[gnu::noinline]] inline std::string to_utf8(std::int32_t code) {
+inline std::string to_utf8(std::int32_t code) {
   std::uint8_t bytes[4];
   const auto size = static_cast<std::size_t>(utf8proc_encode_char(code, bytes));
   return {reinterpret_cast<const char*>(bytes), size};
@@ -65,7 +65,7 @@ inline bool is_line_break(std::int32_t code) {
          code == 0x2029;
 }
 
-[[gnu::noinline]] inline bool is_space(std::int32_t code) {
+inline bool is_space(std::int32_t code) {
   return code == ' ' || code == '\t' || code == 0x1F || is_line_break(code) ||
          (code >= 0x80 && utf8proc_category(code) == UTF8PROC_CATEGORY_ZS);
 }
@@ -93,12 +93,12 @@ inline bool is_printable(std::int32_t code) {
   return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-[[gnu::noinline]] inline std::string_view strip_left(std::string_view text) {
+inline std::string_view strip_left(std::string_view text) {
   while (!text.empty() && is_space(code_point(first_letter(text)))) take_letter(text);
   return text;
 }
 
-[[gnu::noinline]] inline std::string_view strip_right(std::string_view text) {
+inline std::string_view strip_right(std::string_view text) {
   while (!text.empty() && is_space(code_point(last_letter(text))))
     text.remove_suffix(last_letter(text).size());
   return text;

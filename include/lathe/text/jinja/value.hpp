@@ -120,7 +120,7 @@ class Value {
     if (is(Kind::undefined)) fail_type("");
   }
 
-  [[noreturn, gnu::cold, gnu::noinline]] void fail_type(std::string_view wanted) const {
+  [[noreturn]] void fail_type(std::string_view wanted) const {
     if (is(Kind::undefined)) fail({"'", characters().substr(0, max_name_bytes), "' is undefined"});
     fail({"expected ", wanted, ", got ", type_name()});
   }
