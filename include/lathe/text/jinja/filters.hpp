@@ -28,6 +28,7 @@ inline Value apply_named(Arena& arena, bool filter, Value item, Arguments argume
 }
 
 inline Value filter_map(const Call& c) {
+  const Descent descent = c.arena.descend();  // `map` may name `map`
   const bool by_path = c.arguments.positional.empty();
   const Value path = lookup(c.arena, c.arguments.keywords, Value::string("attribute"));
   const Value fallback = lookup(c.arena, c.arguments.keywords, Value::string("default"));

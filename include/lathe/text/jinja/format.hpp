@@ -66,11 +66,11 @@ inline Value format_percent(Arena& arena, std::string_view pattern, Value argume
     pattern.remove_prefix(at + 1);
     if (pattern.starts_with('%')) {
       out << take_letter(pattern);
-    } else if (pattern.starts_with('(') && arguments.is(Kind::dict) && (at = pattern.find(')')) != npos) {
-      const std::string_view key = pattern.substr(1, at - 1);
+    } else if (pattern.starts_with('(') && arguments.is(Kind::dict) && pattern.find(')') != npos) {
+      const std::string_view key = pattern.substr(1, pattern.find(')') - 1);
       const Value value = lookup(arena, arguments.items(), Value::string(key));
       if (value.is(Kind::absent)) fail({"the format string needs a value for '", key, "'"});
-      pattern.remove_prefix(at + 1);
+      pattern.remove_prefix(key.size() + 2);
       write_conversion(out, pattern, value);
     } else {
       if (rest.empty()) fail({"too few values for the format string"});

@@ -275,6 +275,7 @@ class Interpreter {
   }
 
   Value call_macro(const Macro& macro, Arguments arguments) {
+    const Descent descent = arena_.descend();
     Scope& scope = inside(&macro.scope);
     const Node* parameter = macro.node.first->next;
     Values extra = arguments.positional;

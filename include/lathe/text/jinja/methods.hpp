@@ -37,8 +37,9 @@ inline Value locate(const Call& c, Side side, bool required) {
   const std::string_view text = searched_part(c);
   const std::size_t at = (side == Side::left ? find_first : find_last)(c.arena, text, c[0].text());
   if (at == npos && required) fail({"the substring was not found"});
-  return Value::integer(at == npos ? -1
-                                   : length(c.arena, Value::string({c.text().data(), text.data() + at})));
+  if (at == npos) return Value::integer(-1);
+  const auto start = static_cast<std::size_t>(text.data() - c.text().data());
+  return Value::integer(length(c.arena, Value::string(c.text().substr(0, start + at))));
 }
 
 inline Value count_substrings(const Call& c) {

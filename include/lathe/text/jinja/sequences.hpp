@@ -75,7 +75,7 @@ inline Value slice(Arena& arena, Value sequence, Value start, Value stop, Value 
     const std::int64_t count = std::max(first, end) - first;
     if (sequence.is_array()) return Value::sequence(sequence.kind(), sequence.items().subspan(first, count));
     const std::string_view rest = drop_letters(sequence.text(), first);
-    return Value::string({rest.data(), drop_letters(rest, count).data()});
+    return Value::string(rest.substr(0, rest.size() - drop_letters(rest, count).size()));
   }
   const Values items = iterate(arena, sequence);
   ListBuilder picked(arena);
