@@ -142,6 +142,7 @@ TEST_F(Reading, RefusesOtherFormatsByName) {
   rules.skip_bad_rows = true;
   EXPECT_THAT(loading("question,answer\na,b\n"), refuses_with("rows.jsonl", "CSV", "JSON Lines"));
   EXPECT_THAT(loading("\x1F\x8B\x08"), refuses_with("gzip"));
+  EXPECT_THAT(loading("```json\n[]\n```"), refuses_with("Markdown"));
   EXPECT_THAT(loading("PAR1...."), refuses_with("Parquet"));
   EXPECT_THAT(loading("version https://git-lfs.github.com/spec/v1\n"), refuses_with("Git LFS"));
   for (const char* empty : {"", " \r\n", "[]"}) EXPECT_THAT(loading(empty), refuses_with("holds no rows"));
@@ -155,6 +156,9 @@ TEST_F(Reading, AMalformedRowIsNamedAndStopsTheRunUnlessSkipped) {
       {R"({'text': 'python'})", "invalid JSON at column 2"},
       {"{\"text\": \"caf\xE9\"}", "invalid UTF-8: byte 0xE9"},
       {"{\"text\": " + std::string(100000, '['), "nested"},
+      {R"({"text": "a",})", "a comma too many"},
+      {R"({"text": "a"}{"text": "b"})", "column 14: unexpected '{'"},
+      {"// notes", "no comments"},
       {"42", "must be a JSON object"},
       {R"({"title": "a", "text": null})",
        R"("title", "text" (null); the known shapes are input_ids + labels)"},
@@ -271,7 +275,7 @@ TEST_F(Shapes, EverySpellingOfAChatGivesTheSameRow) {
       const char* row :
       {R"({"question": "Sum?", "answer": "72", "id": 4})",
        R"({"Question": "Sum?", "ANSWER": 72, "text": null})",
-       R"({"conversations": [{"from": "human", "value": "Sum?"}, {"from": "GPT", "value": "72"}]})",
+       R"({"conversations": [{"from": "human", "value": "Sum?"}, {"from": " GPT ", "value": "72"}]})",
        R"({"prompt": [{"role": "user", "content": "Sum?"}], "completion": [{"role": "assistant", "content": "72"}]})",
        R"({"messages": [{"role": "user", "content": [{"type": "text", "text": "Su"}, {"type": "text", "text": "m?"}]},
             {"role": "assistant", "content": "72", "tool_calls": [], "name": null}], "tools": null})"})

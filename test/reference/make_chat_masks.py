@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, TokenizersBackend
 
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures" / "data"
 MARKERS = [
@@ -69,7 +69,8 @@ def labelled_rows(folder: Path, template: str, rows: list[dict[str, Any]]) -> li
 
 def gsm8k_digests(path: Path) -> dict[str, int]:
     """Checksums of SmolLM2's ids, and of the labels between its prompt and its final newline."""
-    tokenizer: Any = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    # This class follows tokenizer.json. AutoTokenizer's, in transformers 5.9, drops its step for digits.
+    tokenizer: Any = TokenizersBackend.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
     digests = {"ids": 0, "labels": 0}
     for row in read_rows(path):
         chat = [{"role": "user", "content": row["question"]}, {"role": "assistant", "content": row["answer"]}]

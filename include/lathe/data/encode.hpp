@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,7 +12,12 @@
 #include <vector>
 
 #include <range/v3/algorithm/find_if.hpp>
+#include <range/v3/range/conversion.hpp>
+#include <range/v3/view/cache1.hpp>
 #include <range/v3/view/concat.hpp>
+#include <range/v3/view/filter.hpp>
+#include <range/v3/view/take.hpp>
+#include <range/v3/view/transform.hpp>
 
 #include <lathe/core/error.hpp>
 #include <lathe/core/log.hpp>
@@ -38,38 +44,31 @@ class RowEncoder {
   RowEncoder(const std::string& source, const ModelText* text, const EncodeRules& rules)
       : source_(source), text_(text), rules_(rules), report_(source, rules.skip_bad_rows, rules.log) {}
 
-  void add(const Row& row) {
+  /// Nothing for a row that is left out, which is then reported.
+  std::optional<Example> operator()(const Row& row) {
     require_fit_model(row);
     Example example;
     try {
       example = std::visit([&](const auto& content) { return tokenize(content, row.place); }, row.content);
       check_vocabulary(example);
     } catch (const InputError& error) {
-      return report_.refuse(row.place, error.what());
+      report_.refuse(row.place, error.what());
+      return std::nullopt;
     }
-    if (example.target_count() == 0) return report_.leave_out(row.place, why_untrained(row));
-
-    if (const std::int64_t length = std::ssize(example.input_ids); length > rules_.max_length) {
-      for (auto* tokens : {&example.input_ids, &example.labels})
-        *tokens = std::vector(tokens->begin(), tokens->begin() + rules_.max_length);
-      if (example.target_count() == 0)
-        return report_.leave_out(row.place,
-                                 cat("the row has ", length, " tokens, and the limit of ", rules_.max_length,
-                                     " (--max-length) cuts all that is trained"));
-      if (cut_rows_++ == 0) first_cut_ = row.place;
-      longest_cut_ = std::max(longest_cut_, length);
+    if (example.target_count() == 0) {
+      report_.leave_out(row.place, why_untrained(row));
+      return std::nullopt;
     }
     example.line = row.place.line != 0 ? row.place.line : row.place.row;
-    examples_.push_back(std::move(example));
+    return truncate(std::move(example), row.place);
   }
 
-  std::vector<Example> finish() && {
+  void finish(std::int64_t kept) const {
     if (cut_rows_ > 0)
       report_.say(cat(cut_rows_, cut_rows_ == 1 ? " row is" : " rows are", " cut to ", rules_.max_length,
                       " tokens (--max-length); the first is at ", first_cut_.text(), ", and the longest has ",
                       longest_cut_));
-    report_.finish(std::ssize(examples_));
-    return std::move(examples_);
+    report_.finish(kept);
   }
 
  private:
@@ -118,6 +117,21 @@ class RowEncoder {
     return {std::move(ids), std::move(labels)};
   }
 
+  std::optional<Example> truncate(Example example, RowPlace place) {
+    const std::int64_t length = std::ssize(example.input_ids);
+    if (length <= rules_.max_length) return example;
+    for (auto* tokens : {&example.input_ids, &example.labels})
+      *tokens = *tokens | ranges::views::take(rules_.max_length) | ranges::to_vector;
+    if (example.target_count() == 0) {
+      report_.leave_out(place, cat("the row has ", length, " tokens, and the limit of ", rules_.max_length,
+                                   " (--max-length) cuts all that is trained"));
+      return std::nullopt;
+    }
+    if (cut_rows_++ == 0) first_cut_ = place;
+    longest_cut_ = std::max(longest_cut_, length);
+    return example;
+  }
+
   void check_vocabulary(const Example& example) const {
     if (rules_.vocab_size == 0) return;
     auto ids = ranges::views::concat(example.input_ids, example.labels);
@@ -146,7 +160,6 @@ class RowEncoder {
   const ModelText* text_;  // null for a model with no tokenizer
   const EncodeRules& rules_;
   RowReport report_;
-  std::vector<Example> examples_;
   std::int64_t cut_rows_ = 0, longest_cut_ = 0;
   RowPlace first_cut_;
 };
@@ -160,8 +173,14 @@ inline std::vector<Example> encode(const Dataset& dataset, const std::optional<T
   if (rules.max_length < 2)
     throw InputError(detail::cat("the maximum length must be at least 2 tokens, got ", rules.max_length));
   detail::RowEncoder encoder(dataset.name(), codec ? &detail::model_text(*codec) : nullptr, rules);
-  for (const detail::Row& row : detail::rows_of(dataset)) encoder.add(row);
-  return std::move(encoder).finish();
+  namespace views = ranges::views;
+  using Encoded = std::optional<Example>;
+  auto examples = detail::rows_of(dataset) | views::transform(std::ref(encoder)) |
+                  views::cache1 |  // or the filter would have each row encoded, and reported, twice
+                  views::filter([](const Encoded& row) { return row.has_value(); }) |
+                  views::transform([](Encoded&& row) { return *std::move(row); }) | ranges::to_vector;
+  encoder.finish(std::ssize(examples));
+  return examples;
 }
 
 }  // namespace lathe

@@ -29,6 +29,13 @@ inline std::int64_t count_line_ends(std::string_view text) {
   return std::count(text.begin(), text.end(), '\n');
 }
 
+/// What comes along when JSON is copied from a program or a chat.
+inline bool is_comment_or_fence(std::string_view text) {
+  return text.starts_with('#') || text.starts_with("//") || text.starts_with("```");
+}
+
+inline constexpr const char* comment_cause = "JSON has no comments or Markdown fences";
+
 struct JsonExtent {
   std::size_t size = 0;
   std::size_t open_brackets = 0;
@@ -50,8 +57,8 @@ inline JsonExtent measure_json_value(std::string_view text) {
       in_string = true;
     } else if (letter == '{' || letter == '[') {
       ++depth;
-    } else if ((letter == '}' || letter == ']') && depth > 0 && --depth == 0) {
-      break;
+    } else if ((letter == '}' || letter == ']') && depth > 0) {
+      if (--depth == 0) break;
     }
   }
   return extent;
@@ -104,6 +111,8 @@ inline std::vector<JsonRecord> split_json_records(std::string_view text, std::st
   const std::string_view start = text.substr(text.find_first_not_of(json_blanks));
   const std::string_view first_line = start.substr(0, start.find('\n'));
   const bool has_json_lines = start.starts_with('{') || text.find("\n{\"") != std::string_view::npos;
+  if (!has_json_lines && is_comment_or_fence(start) && start.substr(first_line.size()).starts_with("\n["))
+    throw InputError(cat(source, ": ", comment_cause, "; remove the line before the array"));
   if (!has_json_lines && !start.starts_with('['))
     refuse_data_format(source, "not JSON (CSV or plain text?)",
                        R"(write one object on each line, such as {"prompt": "...", "completion": "..."})");
@@ -122,6 +131,7 @@ inline std::vector<JsonRecord> split_json_records(std::string_view text, std::st
 inline Json parse_json_record(const JsonRecord& record, bool exact) {
   const auto& [text, place, ends_file] = record;
   if (text.empty()) throw InputError("the file ends before the array's closing bracket; is it cut off?");
+  if (is_comment_or_fence(text)) throw InputError(comment_cause);
   const std::int64_t last_line = place.line + count_line_ends(text);
   const std::string reach = last_line > place.line ? cat(" (the row runs to line ", last_line, ")") : "";
   try {
@@ -137,7 +147,7 @@ inline Json parse_json_record(const JsonRecord& record, bool exact) {
           std::dec, line != place.line ? cat(" on line ", line) : "", "; the file must be saved as UTF-8"));
     }
     std::string cause = error.what();
-    if (cause.find("end of input") != std::string::npos ||
+    if (cause.find("unexpected end of input") != std::string::npos ||
         cause.find("missing closing quote") != std::string::npos || cut_in_character)
       throw InputError(cat(ends_file ? "the file" : "the line", " ends inside a JSON ",
                            extent.in_string ? "string" : "value", reach));
@@ -148,6 +158,9 @@ inline Json parse_json_record(const JsonRecord& record, bool exact) {
         cause = at_true_line.what();
       }
     }
+    if (cause.find("unexpected '}'; expected string") != std::string::npos ||
+        cause.find("unexpected ','") != std::string::npos)
+      cause += " (a comma too many?)";
     throw InputError(cause.substr(std::string_view(": ").size()) + reach);
   }
 }

@@ -42,7 +42,7 @@ struct Row {
 inline ChatRow make_chat_row(const Json& row, Json messages, std::size_t prompt_turns = 0) {
   if (const Json* unmask = find_field(row, "unmask"); unmask != nullptr && *unmask == true)
     throw InputError("\"unmask\" is not supported: only the assistant's turns are trained");
-  if (const Json* system = find_field(row, "system"); system != nullptr && *system != "") {
+  if (const Json* system = find_field(row, "system"); is_filled(system)) {
     if (messages.empty() || messages[0]["role"] != "system") {
       messages.insert(messages.begin(), make_message("system", content_text(*system)));
       ++prompt_turns;
@@ -53,7 +53,7 @@ inline ChatRow make_chat_row(const Json& row, Json messages, std::size_t prompt_
     variables = field_structure(*extras, "\"chat_template_kwargs\"");
     if (!variables.is_object()) refuse_field("\"chat_template_kwargs\"", "an object", variables);
   }
-  if (const Json* field = find_field(row, "tools"); field != nullptr && *field != "") {
+  if (const Json* field = find_field(row, "tools"); is_filled(field)) {
     Json tools = field_structure(*field, "\"tools\"");
     if (!tools.is_array()) refuse_field("\"tools\"", "a list", tools);
     if (!tools.empty()) variables["tools"] = std::move(tools);

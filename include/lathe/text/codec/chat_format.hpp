@@ -19,13 +19,6 @@
 
 namespace lathe::detail {
 
-/// The part of `text` between its leading and its trailing white space.
-inline ByteSpan visible_span(std::string_view text) {
-  constexpr std::string_view blanks = " \t\n\r\f\v";
-  const std::size_t begin = text.find_first_not_of(blanks);
-  return begin == std::string_view::npos ? ByteSpan{} : ByteSpan{begin, text.find_last_not_of(blanks) + 1};
-}
-
 /// For models that have none. The prompt stops at the colon because tokenizers join a space to the next word.
 inline std::string plain_chat_template(bool with_bos) {
   return std::string(with_bos ? "{{- bos_token }}\n" : "") + R"({%- if tools %}

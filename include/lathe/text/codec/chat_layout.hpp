@@ -180,7 +180,8 @@ class ChatLayout {
       return from + lead_after_user_->size();
 
     std::optional<std::string> lead = tracer_.prompt_after(anchor, i);
-    if (lead && rest.starts_with(*lead += format_.missing_header())) {
+    if (lead) *lead += format_.missing_header();
+    if (lead && rest.starts_with(*lead)) {
       if (can_reuse) lead_after_user_ = lead;
       return from + lead->size();
     }

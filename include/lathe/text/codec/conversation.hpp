@@ -10,10 +10,21 @@
 
 #include <lathe/core/error.hpp>
 #include <lathe/io/json.hpp>
+#include <lathe/text/span.hpp>
 
 namespace lathe::detail {
 
-inline bool equals_ignoring_case(std::string_view text, std::string_view lower_case) {
+/// The part of `text` between its leading and its trailing white space.
+inline ByteSpan visible_span(std::string_view text) {
+  constexpr std::string_view blanks = " \t\n\r\f\v";
+  const std::size_t begin = text.find_first_not_of(blanks);
+  return begin == std::string_view::npos ? ByteSpan{} : ByteSpan{begin, text.find_last_not_of(blanks) + 1};
+}
+
+/// Whether `text` is `lower_case`, but for letter case and white space around it.
+inline bool is_name(std::string_view text, std::string_view lower_case) {
+  const auto [begin, end] = visible_span(text);
+  text = text.substr(begin, end - begin);
   return std::ranges::equal(text, lower_case, {},
                             [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
 }
@@ -25,9 +36,14 @@ inline const Json* find_field(const Json& object, std::string_view key) {
   for (const auto& [name, value] : object.get_ref<const Json::object_t&>()) {
     if (value.is_null()) continue;
     if (name == key) return &value;
-    if (equals_ignoring_case(name, key)) found = &value;
+    if (is_name(name, key)) found = &value;
   }
   return found;
+}
+
+/// False for an absent field, and for the empty string that tables put in its place.
+inline bool is_filled(const Json* field) {
+  return field != nullptr && !(field->is_string() && field->get_ref<const std::string&>().empty());
 }
 
 [[noreturn]] inline void refuse_field(std::string_view name, std::string_view wanted, const Json& value) {
@@ -54,7 +70,7 @@ inline std::string_view standard_role(const Json& role) {
                              Alias{"gpt", "assistant"},       Alias{"model", "assistant"},
                              Alias{"ipython", "tool"},        Alias{"observation", "tool"}};
   for (const auto& [name, standard] : roles)
-    if (role.is_string() && equals_ignoring_case(role.get_ref<const std::string&>(), name)) return standard;
+    if (role.is_string() && is_name(role.get_ref<const std::string&>(), name)) return standard;
   std::array<std::string_view, roles.size()> names;
   std::ranges::transform(roles, names.begin(), &Alias::first);
   throw InputError(cat("unknown role ", describe_json(role), "; the known roles are ", join(names)));
@@ -84,15 +100,13 @@ inline Json standard_tool_calls(const Json& field) {
     const Json& function = nested != nullptr ? *nested : call;
     const Json* name = find_field(function, "name");
     const Json* arguments = find_field(function, "arguments");
-    if (name == nullptr || !name->is_string() || name->get_ref<const std::string&>().empty())
-      throw InputError("a tool call has no \"name\"");
+    if (!is_filled(name) || !name->is_string()) throw InputError("a tool call has no \"name\"");
     Json standard = Json::object();
     if (const Json* id = find_field(call, "id")) standard["id"] = *id;
     standard["type"] = "function";
     standard["function"]["name"] = *name;
-    standard["function"]["arguments"] = arguments == nullptr || *arguments == ""
-                                            ? Json::object()
-                                            : field_structure(*arguments, "a tool call's \"arguments\"");
+    standard["function"]["arguments"] =
+        !is_filled(arguments) ? Json::object() : field_structure(*arguments, "a tool call's \"arguments\"");
     call = std::move(standard);
   }
   return calls;
