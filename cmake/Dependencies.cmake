@@ -1,6 +1,10 @@
 # Finds what the headers need, and lists the targets in `lathe_dependencies`.
 find_package(Kokkos REQUIRED)
-find_package(Boost 1.74 REQUIRED)
+if(Kokkos_VERSION AND Kokkos_VERSION VERSION_LESS 4.5)
+  message(FATAL_ERROR "lathe needs Kokkos 4.5 or later, but found ${Kokkos_VERSION}. Set Kokkos_ROOT, or use ./run.")
+endif()
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_path(LATHE_THRUST_INCLUDE_DIR thrust/sort.h REQUIRED)
 find_package(range-v3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CURL REQUIRED)

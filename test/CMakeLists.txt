@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+add_custom_target(lathe_tests)
+
 # One program for each file: text/tokenizer_test.cpp is the target text_tokenizer_test.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp)
 foreach(source IN LISTS sources)
@@ -10,5 +12,14 @@ foreach(source IN LISTS sources)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE LATHE_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_link_libraries(${name} PRIVATE lathe_program GTest::gmock GTest::gmock_main)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST)
+  if(source MATCHES "^(train|model|cli)/")
+    target_link_libraries(${name} PRIVATE lathe_instantiations)
+  endif()
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  add_dependencies(lathe_tests ${name})
 endforeach()
+
+if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/policy/CMakeLists.txt")
+add_subdirectory(policy)
+endif()
+include(HeaderCheck.cmake)

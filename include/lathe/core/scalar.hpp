@@ -32,9 +32,7 @@ struct BFloat16 {
     bits = static_cast<std::uint16_t>((is_nan ? wide | 0x400000 : wide + 0x7FFF + ((wide >> 16) & 1)) >> 16);
   }
 
-  LATHE_KERNEL explicit operator float() const {
-    return detail::bit_cast<float>(std::uint32_t{bits} << 16);
-  }
+  LATHE_KERNEL explicit operator float() const { return detail::bit_cast<float>(std::uint32_t{bits} << 16); }
 };
 
 /// IEEE 754 binary16: 11 bits of precision, up to 65504.

@@ -61,7 +61,9 @@ constexpr Element element_for(std::int32_t /*tag*/) { return Element::i32; }
 template <class T>
 inline constexpr Element element_of = element_for(T{});
 
-constexpr Index bytes_of(Element element) { return element == Element::bf16 || element == Element::f16 ? 2 : 4; }
+constexpr Index bytes_of(Element element) {
+  return element == Element::bf16 || element == Element::f16 ? 2 : 4;
+}
 
 constexpr std::string_view name_of(Element element) {
   return std::array{"f32", "bf16", "f16", "i32"}[static_cast<std::size_t>(element)];

@@ -62,6 +62,11 @@ inline Json read_json(const fs::path& path) {
   return parse_json(text, path.string());
 }
 
+/// Indented, and atomically. Bytes that are not UTF-8, as a path may have, become U+FFFD.
+inline void write_json(const fs::path& path, const Json& value) {
+  write_file(path, value.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n');
+}
+
 /// Reads typed values from a JSON object. A missing or unfit value is an InputError that names it.
 class JsonFields {
  public:

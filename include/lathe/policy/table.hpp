@@ -43,8 +43,9 @@ inline constexpr bool in_table = boost::hana::unpack(policy_table, []<class... R
 template <class D, class P, class Par>
 constexpr auto checked_triple() {
   constexpr bool tags = DevicePolicy<D> && PrecisionPolicy<P> && ParallelismPolicy<Par>;
-  static_assert(tags, "lathe: a Trainer takes a device, a precision and a parallelism, in that order: "
-                      "use Trainer<Cpu, fp32, Single>");
+  static_assert(tags,
+                "lathe: a Trainer takes a device, a precision and a parallelism, in that order: "
+                "use Trainer<Cpu, fp32, Single>");
   static_assert(!tags || in_table<D>, "lathe: this build has no back end for that device: use Cpu");
   static_assert(!tags || !in_table<D> || in_table<D, P>,
                 "lathe: this build has no kernels for that precision on that device: use fp32");
@@ -72,7 +73,9 @@ struct PolicyNames {
 /// Turns a run-time choice into a compile-time one: calls `use(Triple<D, P, Par>{})` once.
 template <class Use>
 void with_policies(const PolicyNames& wanted, Use&& use) {
-  const auto fits = [](std::string_view want, std::string_view name) { return want == "auto" || want == name; };
+  const auto fits = [](std::string_view want, std::string_view name) {
+    return want == "auto" || want == name;
+  };
   bool found = false;
   std::vector<std::string> offered;
   boost::hana::for_each(policy_table, [&]<class D, class P, class Par>(Triple<D, P, Par> row) {

@@ -10,8 +10,9 @@
 namespace lathe::detail {
 
 /// Turns a tile's scores into P, after dropout, and its dP into dS.
-LATHE_INLINE void differentiate_softmax(const AttentionCall<float>& call, const HeadView& head, Index head_index,
-                                        const ScoreTile& tile, float* scores, float* d_scores) {
+LATHE_INLINE void differentiate_softmax(const AttentionCall<float>& call, const HeadView& head,
+                                        Index head_index, const ScoreTile& tile, float* scores,
+                                        float* d_scores) {
   const float scale = call.spec.scale;
   for (Index row = 0; row < tile.rows; ++row, scores += score_stride, d_scores += score_stride) {
     const Index query = tile.query + row;
@@ -27,7 +28,8 @@ LATHE_INLINE void differentiate_softmax(const AttentionCall<float>& call, const 
     mask_future(scores, tile, row);
     if (call.mask.drops()) {
       const DropoutMask::Row keep = call.mask.row(head.token(query), head_index);
-      VectorLanes::each(tile.padded_cols(), [&, first = static_cast<int>(tile.key)](int i) { finish(i, keep(first + i)); });
+      VectorLanes::each(tile.padded_cols(),
+                        [&, first = static_cast<int>(tile.key)](int i) { finish(i, keep(first + i)); });
     } else {
       VectorLanes::each(tile.padded_cols(), [&](int i) { finish(i, 1); });
     }
@@ -36,8 +38,8 @@ LATHE_INLINE void differentiate_softmax(const AttentionCall<float>& call, const 
 
 inline constexpr Index backward_blocks = 6;  // of packed_block_floats each, named below
 
-inline void differentiate_head(const CpuContext& context, const AttentionCall<float>& call, const HeadTask& task,
-                               float* scratch) {
+inline void differentiate_head(const CpuContext& context, const AttentionCall<float>& call,
+                               const HeadTask& task, float* scratch) {
   const HeadView head(context, call, task);
   const Index size = head.size();
   const auto block = [&](Index slot) { return scratch + slot * packed_block_floats(context.kernels, size); };
@@ -58,15 +60,19 @@ inline void differentiate_head(const CpuContext& context, const AttentionCall<fl
     head.for_each_tile(key, [&](const ScoreTile& tile) {
       head.score(tile, call.q, keys_transposed, call.spec.scale, scores);
       head.score(tile, call.d_out, values_transposed, 1, d_scores);
-      context.vectorised([&]() __attribute__((always_inline)) { differentiate_softmax(call, head, task.head, tile, scores, d_scores); });
+      context.vectorised([&]() __attribute__((always_inline)) {
+        differentiate_softmax(call, head, task.head, tile, scores, d_scores);
+      });
 
       const auto add_to_keys = [&](const float* weights, const float* tensor, float* sums) {
-        const Panels rows = head.pack(matrix_of(head.at(tensor, tile.query), head.stride()), tile.rows, size, packed_tile);
+        const Panels rows =
+            head.pack(matrix_of(head.at(tensor, tile.query), head.stride()), tile.rows, size, packed_tile);
         head.mix(tile.cols, {weights, 1, score_stride, tile.rows}, rows, sums, size, true);
       };
       add_to_keys(scores, call.d_out, d_values);
       add_to_keys(d_scores, call.q, d_keys);
-      head.mix(tile.rows, {d_scores, score_stride, 1, tile.cols}, keys, head.at(call.d_q, tile.query), head.stride(), key > 0);
+      head.mix(tile.rows, {d_scores, score_stride, 1, tile.cols}, keys, head.at(call.d_q, tile.query),
+               head.stride(), key > 0);
     });
 
     for (Index i = 0; i < count; ++i) {
@@ -79,10 +85,11 @@ inline void differentiate_head(const CpuContext& context, const AttentionCall<fl
 inline void cpu_attention_backward(CpuContext& context, const AttentionCall<float>& call) {
   // A task takes a whole head, so that nothing is summed across threads.
   const auto tasks = head_tasks(call, std::numeric_limits<std::int32_t>::max());
-  const Index floats =
-      backward_blocks * packed_block_floats(context.kernels, call.spec.head_size) + 2 * query_tile * score_stride;
-  context.run_with_scratch("lathe::attention_backward", std::ssize(tasks), floats,
-                           [&](Index task, float* scratch) { differentiate_head(context, call, tasks[task], scratch); });
+  const Index floats = backward_blocks * packed_block_floats(context.kernels, call.spec.head_size) +
+                       2 * query_tile * score_stride;
+  context.run_with_scratch(
+      "lathe::attention_backward", std::ssize(tasks), floats,
+      [&](Index task, float* scratch) { differentiate_head(context, call, tasks[task], scratch); });
 }
 
 }  // namespace lathe::detail

@@ -18,7 +18,8 @@ struct RunningSoftmax {
   LATHE_INLINE float absorb(float* scores, Index count) {
     const float peak = std::max(largest, VectorLanes::max(count, [&](int i) { return scores[i]; }));
     const float shrink = fast_exp(largest - peak);
-    total = total * shrink + VectorLanes::sum(count, [&](int i) { return scores[i] = fast_exp(scores[i] - peak); });
+    total = total * shrink +
+            VectorLanes::sum(count, [&](int i) { return scores[i] = fast_exp(scores[i] - peak); });
     largest = peak;
     return shrink;
   }
@@ -46,13 +47,16 @@ inline void attend_head(const CpuContext& context, const AttentionCall<float>& c
           float* weights = scores + row * score_stride;
           mask_future(weights, tile, row);
           const float shrink = softmax[query - task.first].absorb(weights, tile.padded_cols());
-          if (key > 0) VectorLanes::each(head.size(), [&, out = head.at(call.out, query)](int i) { out[i] *= shrink; });
+          if (key > 0)
+            VectorLanes::each(head.size(), [&, out = head.at(call.out, query)](int i) { out[i] *= shrink; });
           if (!call.mask.drops()) continue;
           const DropoutMask::Row keep = call.mask.row(head.token(query), task.head);
-          VectorLanes::each(tile.padded_cols(), [&, first = static_cast<int>(key)](int i) { weights[i] *= keep(first + i); });
+          VectorLanes::each(tile.padded_cols(),
+                            [&, first = static_cast<int>(key)](int i) { weights[i] *= keep(first + i); });
         }
       });
-      head.mix(tile.rows, {scores, score_stride, 1, tile.cols}, values, head.at(call.out, tile.query), head.stride(), key > 0);
+      head.mix(tile.rows, {scores, score_stride, 1, tile.cols}, values, head.at(call.out, tile.query),
+               head.stride(), key > 0);
     });
   }
 
@@ -68,9 +72,11 @@ inline void attend_head(const CpuContext& context, const AttentionCall<float>& c
 
 inline void cpu_attention_forward(CpuContext& context, const AttentionCall<float>& call) {
   const auto tasks = head_tasks(call, forward_task_queries);
-  const Index floats = 2 * packed_block_floats(context.kernels, call.spec.head_size) + query_tile * score_stride;
-  context.run_with_scratch("lathe::attention", std::ssize(tasks), floats,
-                           [&](Index task, float* scratch) { attend_head(context, call, tasks[task], scratch); });
+  const Index floats =
+      2 * packed_block_floats(context.kernels, call.spec.head_size) + query_tile * score_stride;
+  context.run_with_scratch("lathe::attention", std::ssize(tasks), floats, [&](Index task, float* scratch) {
+    attend_head(context, call, tasks[task], scratch);
+  });
 }
 
 }  // namespace lathe::detail

@@ -30,7 +30,8 @@ inline std::vector<HeadTask> head_tasks(const AttentionCall<float>& call, Index 
       for (Index head = 0; head < call.spec.heads; ++head) tasks.push_back({sequence, head, first, end});
     }
   }
-  std::sort(tasks.begin(), tasks.end(), [](const HeadTask& a, const HeadTask& b) { return a.cost() > b.cost(); });
+  std::sort(tasks.begin(), tasks.end(),
+            [](const HeadTask& a, const HeadTask& b) { return a.cost() > b.cost(); });
   return tasks;
 }
 
@@ -86,7 +87,8 @@ class HeadView {
   }
 
   /// scores = scale · (the tile's rows of `tensor`) · transposed keys.
-  void score(const ScoreTile& tile, const float* tensor, const Panels& transposed, float scale, float* scores) const {
+  void score(const ScoreTile& tile, const float* tensor, const Panels& transposed, float scale,
+             float* scores) const {
     const LeftSlice left{at(tensor, tile.query), stride(), 1, size()};
     kernels_.multiply({.rows = tile.rows,
                        .cols = round_up(tile.cols, kernels_.lanes),
@@ -98,7 +100,8 @@ class HeadView {
   }
 
   /// (rows, D) of `out` = left · right, plus what it held if it `accumulates`.
-  void mix(Index rows, const LeftSlice& left, const Panels& right, float* out, Index out_stride, bool accumulates) const {
+  void mix(Index rows, const LeftSlice& left, const Panels& right, float* out, Index out_stride,
+           bool accumulates) const {
     kernels_.multiply({rows, size(), {&left, 1}, right, out, out_stride, accumulates ? out : nullptr});
   }
 

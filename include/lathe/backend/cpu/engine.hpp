@@ -24,15 +24,18 @@ class CpuEngine {
   using Scalar = float;
 
   CpuEngine() : CpuEngine(chosen_isa()) {}
-  explicit CpuEngine(Isa isa) : CpuEngine(isa, with_simd(isa, [](auto simd) { return matrix_kernels(simd); })) {}
+  explicit CpuEngine(Isa isa)
+      : CpuEngine(isa, with_simd(isa, [](auto simd) { return matrix_kernels(simd); })) {}
   CpuEngine(Isa isa, const MatrixKernels& kernels)
       : context_(std::make_shared<CpuContext>(
             CpuContext{isa, kernels, level2_cache_bytes(), std::make_shared<Arena>(host_slab)})) {
-    if (!Kokkos::is_initialized()) throw Error("make a lathe::Runtime first, and keep it until the end of main");
+    if (!Kokkos::is_initialized())
+      throw Error("make a lathe::Runtime first, and keep it until the end of main");
   }
 
   std::string description() const {
-    return cat("cpu (", name_of(context_->isa), ", ", worker_count(), worker_count() == 1 ? " thread)" : " threads)");
+    return cat("cpu (", name_of(context_->isa), ", ", worker_count(),
+               worker_count() == 1 ? " thread)" : " threads)");
   }
   Index peak_memory_bytes() const { return peak_resident_bytes(); }
 

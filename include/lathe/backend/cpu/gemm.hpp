@@ -13,16 +13,21 @@
 
 namespace lathe::detail {
 
-inline Index tune(const char* name, Index fallback) { const char* v = std::getenv(name); return v ? std::atol(v) : fallback; }
+inline Index tune(const char* name, Index fallback) {
+  const char* v = std::getenv(name);
+  return v ? std::atol(v) : fallback;
+}
 
 struct GemmPlan {
-  Index task_rows = 0, task_cols = 0;  // one thread's part of the result
+  Index task_rows = 0, task_cols = 0;     // one thread's part of the result
   Index block_depth = 0, block_cols = 0;  // what is packed at once
   Index total_depth = 0;
   bool copies_left = false;
 };
 
-inline bool is_read_in_place(const MatrixRef& left) { return left.element == Element::f32 && left.col_stride == 1; }
+inline bool is_read_in_place(const MatrixRef& left) {
+  return left.element == Element::f32 && left.col_stride == 1;
+}
 
 inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index cache_bytes, Index workers) {
   static const Index max_depth = tune("KC", 640);
@@ -47,7 +52,8 @@ inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index 
     const Index rows = round_up(ceil_div(gemm.rows, row_parts), kernels.tile_rows);
     const Index cols = round_up(ceil_div(gemm.cols, col_parts), kernels.tile_cols);
     const Index rounds = ceil_div(ceil_div(gemm.rows, rows) * ceil_div(gemm.cols, cols), workers);
-    const Index time = rounds * (rows * cols + packing_cost * cols + (plan.copies_left ? packing_cost : reading_cost) * rows);
+    const Index time = rounds * (rows * cols + packing_cost * cols +
+                                 (plan.copies_left ? packing_cost : reading_cost) * rows);
     if (time < least_time) {
       least_time = time;
       plan.task_rows = rows;
@@ -89,7 +95,8 @@ class GemmTask {
   }
 
  private:
-  /// The terms lie side by side along the depth, so a block may take in the end of one and the start of the next.
+  /// The terms lie side by side along the depth, so a block may take in the end of one and the start of the
+  /// next.
   void multiply_depths(Index begin, Index end) const {
     std::array<LeftSlice, Gemm::max_terms> lefts;
     std::array<MatrixRef, Gemm::max_terms> rights;
@@ -146,13 +153,14 @@ class GemmTask {
 inline void cpu_gemm(CpuContext& context, const Gemm& gemm) {
   if (gemm.rows == 0 || gemm.cols == 0) return;
   const auto in_place = [](const GemmTerm& term) { return is_read_in_place(term.left); };
-  if (gemm.rows == 1 && std::all_of(gemm.terms.begin(), gemm.terms.end(), in_place)) return cpu_gemv(context, gemm);
+  if (gemm.rows == 1 && std::all_of(gemm.terms.begin(), gemm.terms.end(), in_place))
+    return cpu_gemv(context, gemm);
 
   const GemmPlan plan = plan_gemm(gemm, context.kernels, context.cache_bytes, worker_count());
   const Index tasks = ceil_div(gemm.rows, plan.task_rows) * ceil_div(gemm.cols, plan.task_cols);
-  context.run_with_scratch("lathe::gemm", tasks, GemmTask::scratch_floats(plan), [&](Index task, float* scratch) {
-    GemmTask(gemm, plan, context.kernels, task, scratch).run();
-  });
+  context.run_with_scratch(
+      "lathe::gemm", tasks, GemmTask::scratch_floats(plan),
+      [&](Index task, float* scratch) { GemmTask(gemm, plan, context.kernels, task, scratch).run(); });
 }
 
 }  // namespace lathe::detail

@@ -10,7 +10,8 @@ namespace lathe::detail {
 
 /// sums += x · weights, for the (depth, cols) block at the corner of `weights`.
 template <class Stored>
-LATHE_INLINE void add_vector_product(float* sums, const float* x, const MatrixRef& weights, Index depth, Index cols) {
+LATHE_INLINE void add_vector_product(float* sums, const float* x, const MatrixRef& weights, Index depth,
+                                     Index cols) {
   const auto* data = reinterpret_cast<const Stored*>(weights.data);
   if (weights.col_stride == 1) {
     for (Index k = 0; k < depth; ++k) {

@@ -1,9 +1,6 @@
 // The host's memory: slabs for the arena, and how much of it the process has used.
 #pragma once
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-
 #include <cstddef>
 #include <exception>
 #include <fstream>
@@ -11,6 +8,8 @@
 #include <string>
 
 #include <Kokkos_Core.hpp>
+#include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <lathe/backend/kokkos/arena.hpp>
 #include <lathe/core/error.hpp>
@@ -28,7 +27,8 @@ inline Arena::Memory host_slab(Index bytes) {
     throw Error(cat("out of memory: the system refused ", bytes >> 20,
                     " MiB more; use fewer rows in a batch, a lower max_length, or LoRA"));
   }
-  const std::shared_ptr<void> owner(start, [padded](void* memory) { Kokkos::HostSpace().deallocate("lathe::arena", memory, padded); });
+  const std::shared_ptr<void> owner(
+      start, [padded](void* memory) { Kokkos::HostSpace().deallocate("lathe::arena", memory, padded); });
   std::size_t room = padded;
   std::align(huge_page, bytes, start, room);
 #ifdef MADV_HUGEPAGE

@@ -31,7 +31,8 @@ LATHE_INLINE void transpose(typename Simd::Floats (&square)[Simd::lanes]) {
 #pragma GCC unroll 16
   for (int row = 0; row < Simd::lanes; ++row) {
     if ((row & distance) != 0) continue;
-    swap_blocks<Simd, distance>(square[row], square[row | distance], std::make_integer_sequence<int, Simd::lanes>{});
+    swap_blocks<Simd, distance>(square[row], square[row | distance],
+                                std::make_integer_sequence<int, Simd::lanes>{});
   }
   if constexpr (distance > 1) transpose<Simd, distance / 2>(square);
 }

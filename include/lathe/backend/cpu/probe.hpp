@@ -1,12 +1,12 @@
 // What this CPU can do.
 #pragma once
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <string_view>
+
+#include <unistd.h>
 
 #include <lathe/backend/cpu/simd.hpp>
 #include <lathe/core/error.hpp>

@@ -31,8 +31,8 @@ struct BlockProduct {
 };
 
 /// Finishes a tile that hangs over the block's edge.
-inline void store_edge(const BlockProduct& block, Index row, Index col, Index rows, Index cols, const float* sums,
-                       Index sums_stride) {
+inline void store_edge(const BlockProduct& block, Index row, Index col, Index rows, Index cols,
+                       const float* sums, Index sums_stride) {
   for (Index i = 0; i < rows; ++i) {
     const Index at = (row + i) * block.out_stride + col;
     for (Index j = 0; j < cols; ++j) {
@@ -65,7 +65,8 @@ LATHE_INLINE void multiply_tile(const BlockProduct& block, Index row, Index col,
   for (const LeftSlice& slice : block.left) {
     const float* left[height];  // past the edge, the last row stands in
 #pragma GCC unroll 8
-    for (int i = 0; i < height; ++i) left[i] = slice.data + (row + std::min<Index>(i, rows - 1)) * slice.row_stride;
+    for (int i = 0; i < height; ++i)
+      left[i] = slice.data + (row + std::min<Index>(i, rows - 1)) * slice.row_stride;
     const Index step = slice.depth_stride;
     const float* const end = right + slice.depth * Simd::tile_vectors * lanes;
     for (Index k = 0; right != end; k += step, right += Simd::tile_vectors * lanes) {
@@ -88,7 +89,8 @@ LATHE_INLINE void multiply_tile(const BlockProduct& block, Index row, Index col,
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) store<Simd>(edge[i] + v * lanes, sums[i][v] * scale);
     }
-    store_edge(block, row, col, rows, std::min<Index>(vectors * lanes, block.cols - col), edge[0], vectors * lanes);
+    store_edge(block, row, col, rows, std::min<Index>(vectors * lanes, block.cols - col), edge[0],
+               vectors * lanes);
     return;
   }
 #pragma GCC unroll 8
@@ -129,7 +131,8 @@ void multiply_block(const BlockProduct& given) {
     const BlockProduct block = given;  // a copy, which no store to `out` can alias
     for (Index row = 0; row < block.rows; row += Simd::tile_rows) {
       const float* right = block.right.data;
-      for (Index col = 0; col < block.cols; col += Simd::tile_vectors * Simd::lanes, right += block.right.stride) {
+      for (Index col = 0; col < block.cols;
+           col += Simd::tile_vectors * Simd::lanes, right += block.right.stride) {
         multiply_fitting_tile<Simd>(block, row, col, right);
       }
     }

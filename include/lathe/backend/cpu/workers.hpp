@@ -69,7 +69,8 @@ inline void run_tasks(const char* label, Index tasks, TaskRef body) {
     take(0);  // waking the other threads would take longer than the task
   } else if (workers > 0) {
     const HostSpace space;
-    Kokkos::parallel_for(label, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)), take);
+    Kokkos::parallel_for(label, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)),
+                         take);
     space.fence(label);
   }
 }

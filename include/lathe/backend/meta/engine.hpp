@@ -19,6 +19,9 @@ class MetaEngine {
 
   /// The FLOPs of matrix products so far, attention's included. Other kernels add under 1%.
   double flops() const { return *flops_; }
+  /// Of tensors, without the scratch of a device's GEMM and attention.
+  Index peak_memory_bytes() const { return arena_->peak_bytes(); }
+
   Arena& arena() const { return *arena_; }
 
   void copy_in(void* /*to*/, const void* /*from*/, Index /*bytes*/) const {}

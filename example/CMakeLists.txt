@@ -1,0 +1,15 @@
+add_library(lathe_instantiations STATIC instantiations.cpp)
+target_link_libraries(lathe_instantiations PUBLIC lathe_program)
+target_compile_definitions(lathe_instantiations INTERFACE LATHE_EXTERN_TEMPLATES)
+
+find_package(CLI11 2.1 REQUIRED)
+add_executable(lathe_cli cli/main.cpp cli/commands.cpp)
+target_link_libraries(lathe_cli PRIVATE lathe_instantiations CLI11::CLI11)
+target_compile_definitions(lathe_cli PRIVATE LATHE_VERSION="${PROJECT_VERSION}")
+set_target_properties(lathe_cli PROPERTIES OUTPUT_NAME lathe)
+
+# As a user builds it: from the headers alone.
+add_executable(fine_tune fine_tune.cpp)
+target_link_libraries(fine_tune PRIVATE lathe_program)
+
+set_target_properties(lathe_cli fine_tune PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")

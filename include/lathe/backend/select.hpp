@@ -1,0 +1,20 @@
+// From a device and a precision to their back end. A new device is a folder beside this file, and a line here.
+#pragma once
+
+#include <lathe/backend/cpu/engine.hpp>
+#include <lathe/backend/meta/engine.hpp>
+#include <lathe/policy/tags.hpp>
+
+namespace lathe {
+namespace detail {
+CpuEngine backend_for(Cpu, fp32);
+}
+
+template <class Device, class Precision>
+using BackendFor = decltype(detail::backend_for(Device{}, Precision{}));
+
+/// Runs a model on shapes alone, and counts its `flops()` and `peak_memory_bytes()`.
+template <class Precision>
+using MetaBackend = detail::MetaEngine<typename Precision::Scalar>;
+
+}  // namespace lathe

@@ -1,0 +1,66 @@
+// A model's config.json, read with the checks that every family needs.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <lathe/backend/arguments.hpp>
+#include <lathe/io/json.hpp>
+
+namespace lathe {
+
+class ModelConfig : public JsonFields {
+ public:
+  static constexpr Index max_size = Index{1} << 24;
+  static constexpr Index max_layers = 1024;
+
+  /// `dropout`, if given, replaces every rate that the file has.
+  explicit ModelConfig(JsonFields fields, std::optional<double> dropout = {})
+      : JsonFields(std::move(fields)), dropout_(dropout) {}
+
+  /// A whole number from 1 to `limit`. It must be there unless it has a fallback.
+  Index size(std::string_view key, std::optional<Index> fallback = {}, Index limit = max_size) const {
+    const Index value = fallback ? get<Index>(key, *fallback) : get<Index>(key);
+    if (value < 1 || value > limit) refuse(key, detail::cat("must be from 1 to ", limit, ", not ", value));
+    return value;
+  }
+
+  float epsilon(std::string_view key, float fallback) const {
+    const auto value = get<float>(key, fallback);
+    if (value < 0) refuse(key, detail::cat("must not be negative, but is ", value));
+    return value;
+  }
+
+  float dropout(std::string_view key, float fallback) const {
+    const auto rate = static_cast<float>(dropout_.value_or(get<float>(key, fallback)));
+    if (rate < 0 || rate >= 1) refuse(key, detail::cat("must be at least 0 and below 1, not ", rate));
+    return rate;
+  }
+
+  Activation activation(std::string_view key, const std::string& fallback) const {
+    const auto name = get<std::string>(key, fallback);
+    if (name == "silu" || name == "swish") return Activation::silu;
+    if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast")
+      return Activation::gelu_tanh;
+    if (name == "gelu") return Activation::gelu;
+    if (name == "relu") return Activation::relu;
+    refuse(key, detail::cat("is '", name, "'; lathe has silu, gelu, gelu_new and relu"));
+  }
+
+  void require_multiple(std::string_view key, Index value, std::string_view unit_key, Index unit) const {
+    if (value % unit != 0)
+      refuse(key, detail::cat("(", value, ") must be a multiple of \"", unit_key, "\" (", unit, ")"));
+  }
+
+  /// For a switch that changes the mathematics in a way that is not implemented.
+  void require_off(std::string_view key) const {
+    if (has(key) && get<Json>(key) != false) refuse(key, "is set, and lathe does not implement it");
+  }
+
+ private:
+  std::optional<double> dropout_;
+};
+
+}  // namespace lathe

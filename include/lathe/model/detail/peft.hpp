@@ -1,0 +1,124 @@
+// LoRA adapters in PEFT's format.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include <lathe/io/json.hpp>
+#include <lathe/model/detail/weights.hpp>
+#include <lathe/model/network.hpp>
+
+namespace lathe::detail {
+
+inline constexpr const char* adapter_config_file = "adapter_config.json";
+inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
+
+template <Backend B>
+std::vector<nn::NamedParameter<B>> peft_factors(const NamedLinear<B>& linear) {
+  const std::string module = "base_model.model." + linear.name;
+  return {{module + ".lora_A.weight", linear.layer->lora_A.weight},
+          {module + ".lora_B.weight", linear.layer->lora_B.weight}};
+}
+
+inline Lora read_adapter_config(const fs::path& file) {
+  const JsonFields config(read_json(file), file.string());
+  if (const auto type = config.get<std::string>("peft_type"); type != "LORA") {
+    config.refuse("peft_type", cat("is '", type, "'; lathe has LORA"));
+  }
+  for (const char* key : {"use_dora", "use_qalora", "lora_bias", "bias", "rank_pattern", "alpha_pattern",
+                          "modules_to_save", "trainable_token_indices", "layer_replication",
+                          "target_parameters", "alora_invocation_tokens", "arrow_config"}) {
+    const auto value = config.get<Json>(key, nullptr);
+    if (!value.empty() && value != false && value != "none")
+      config.refuse(key, "is set, and lathe does not implement it");
+  }
+  // PiSSA and its like were trained against base weights that their initialisation changed.
+  if (const auto start = config.get<Json>("init_lora_weights", true);
+      start.is_string() && start != "gaussian" && start != "eva" && start != "orthogonal") {
+    config.refuse(
+        "init_lora_weights",
+        cat("is ", start.dump(), ", which changes the base model; convert the adapter to plain LoRA"));
+  }
+  Lora lora{.rank = config.get<Index>("r", 8),
+            .alpha = config.get<double>("lora_alpha", 8),
+            .dropout = config.get<double>("lora_dropout", 0),
+            .use_rslora = config.get("use_rslora", false)};
+  try {
+    check(lora);
+  } catch (const InputError& error) {
+    throw InputError(cat(file.string(), ": ", error.what()));
+  }
+  return lora;
+}
+
+/// The file's tensors say which layers are adapted, so every form of "target_modules" works.
+template <Backend B>
+Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& network,
+                  std::optional<double> dropout) {
+  Lora lora = read_adapter_config(folder / adapter_config_file);
+  lora.dropout = dropout.value_or(lora.dropout);
+  check(lora);
+  const fs::path file = folder / adapter_weights_file;
+  const WeightFiles files = WeightFiles::open_file(file);
+  std::vector<std::string> unused = files.names();
+  if (unused.empty()) throw InputError(cat(file.string(), ": holds no tensors"));
+
+  for (const NamedLinear<B>& linear : network.linears()) {
+    if (files.find(peft_factors(linear).front().name) == nullptr) continue;
+    attach_lora(*linear.layer, lora);
+    for (const auto& factor : peft_factors(linear)) {
+      const TensorInfo* tensor = files.find(factor.name);
+      if (tensor == nullptr) throw InputError(cat(file.string(), ": lacks the tensor ", factor.name));
+      if (!std::ranges::equal(tensor->shape, factor.parameter.shape().sizes())) {
+        throw InputError(cat(file.string(), ": tensor ", factor.name, " is (", join(tensor->shape),
+                             "), but rank ", lora.rank, " on this model needs ", factor.parameter.shape(),
+                             "; was it trained on another model?"));
+      }
+      load_parameter(backend, files, *tensor, factor.parameter);
+      std::erase(unused, factor.name);
+    }
+  }
+  if (!unused.empty()) {
+    throw InputError(
+        cat(file.string(), ": tensor ", unused.front(),
+            " is not LoRA on a linear layer of this model's blocks; was it trained on another model?"));
+  }
+  return lora;
+}
+
+template <Backend B>
+void save_adapter(const B& backend, const fs::path& folder, const Network<B>& network, const Lora& lora,
+                  const std::string& base_model) {
+  std::vector<NamedLinear<B>> adapted = network.linears();
+  std::erase_if(adapted, [](const auto& linear) { return !linear.layer->lora_A.weight; });
+
+  std::vector<nn::NamedParameter<B>> factors;
+  std::vector<std::string> full_names;
+  for (const NamedLinear<B>& linear : adapted) {
+    std::ranges::move(peft_factors(linear), std::back_inserter(factors));
+    full_names.push_back(linear.name);
+  }
+  save_weights(backend, folder / adapter_weights_file, factors);
+
+  const std::vector<std::string> kinds = kinds_of(adapted);
+  const bool kinds_suffice = targeted(network.linears(), kinds).size() == adapted.size();
+  const double alpha = alpha_of(lora);
+  Json config;
+  config["peft_type"] = "LORA";
+  config["task_type"] = "CAUSAL_LM";
+  config["base_model_name_or_path"] = base_model;
+  config["r"] = lora.rank;
+  config["lora_alpha"] =
+      alpha == std::trunc(alpha) && alpha < 1e9 ? Json(static_cast<Index>(alpha)) : Json(alpha);
+  config["lora_dropout"] = lora.dropout;
+  config["use_rslora"] = lora.use_rslora;
+  config["target_modules"] = kinds_suffice ? kinds : full_names;
+  config["fan_in_fan_out"] = adapted.front().layer->spec.transposed;
+  config["bias"] = "none";
+  config["inference_mode"] = true;
+  write_json(folder / adapter_config_file, config);
+}
+
+}  // namespace lathe::detail

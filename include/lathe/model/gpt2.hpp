@@ -1,0 +1,130 @@
+// GPT-2. Members carry Hugging Face's names, and matrices stay (in, out) as its checkpoints have them.
+#pragma once
+
+#include <cmath>
+#include <utility>
+
+#include <lathe/autograd/activation.hpp>
+#include <lathe/autograd/attention.hpp>
+#include <lathe/autograd/general.hpp>
+#include <lathe/model/config.hpp>
+#include <lathe/nn/embedding.hpp>
+#include <lathe/nn/linear.hpp>
+#include <lathe/nn/norm.hpp>
+#include <lathe/nn/stack.hpp>
+
+namespace lathe {
+namespace detail {
+
+struct Gpt2Sizes {
+  Index vocabulary, width, inner, layers, heads, max_positions;
+  Activation activation;
+  float epsilon, embedding_dropout, attention_dropout, residual_dropout;
+  bool scales_by_head, scales_by_layer, tied;
+
+  explicit Gpt2Sizes(const ModelConfig& config)
+      : vocabulary(config.size("vocab_size", 50257)),
+        width(config.size("n_embd", 768)),
+        inner(config.size("n_inner", 4 * width)),
+        layers(config.size("n_layer", 12, ModelConfig::max_layers)),
+        heads(config.size("n_head", 12)),
+        max_positions(config.size("n_positions", 1024)),
+        activation(config.activation("activation_function", "gelu_new")),
+        epsilon(config.epsilon("layer_norm_epsilon", 1e-5F)),
+        embedding_dropout(config.dropout("embd_pdrop", 0.1F)),
+        attention_dropout(config.dropout("attn_pdrop", 0.1F)),
+        residual_dropout(config.dropout("resid_pdrop", 0.1F)),
+        scales_by_head(config.get("scale_attn_weights", true)),
+        scales_by_layer(config.get("scale_attn_by_inverse_layer_idx", false)),
+        tied(config.get("tie_word_embeddings", true)) {
+    config.require_multiple("n_embd", width, "n_head", heads);
+    config.require_off("add_cross_attention");
+  }
+
+  AttentionSpec attention(Index layer) const {
+    const Index head_size = width / heads;
+    const float by_head = scales_by_head ? std::sqrt(static_cast<float>(head_size)) : 1;
+    return {heads, heads, head_size, 1 / (by_head * static_cast<float>(scales_by_layer ? layer + 1 : 1))};
+  }
+
+  static nn::LinearSpec linear(Index in, Index out) { return {in, out, /*bias=*/true, /*transposed=*/true}; }
+};
+
+template <Backend B>
+struct Gpt2Attention {
+  BOOST_HANA_DEFINE_STRUCT(Gpt2Attention, (nn::Linear<B>, c_attn), (nn::Linear<B>, c_proj));
+};
+
+template <Backend B>
+struct Gpt2Mlp {
+  BOOST_HANA_DEFINE_STRUCT(Gpt2Mlp, (nn::Linear<B>, c_fc), (nn::Linear<B>, c_proj));
+};
+
+template <Backend B>
+struct Gpt2Block {
+  BOOST_HANA_DEFINE_STRUCT(Gpt2Block, (nn::Norm<B>, ln_1), (Gpt2Attention<B>, attn), (nn::Norm<B>, ln_2),
+                           (Gpt2Mlp<B>, mlp));
+  Gpt2Sizes sizes;
+  AttentionSpec heads;
+
+  Gpt2Block(const Gpt2Sizes& given, Index layer)
+      : ln_1(nn::Norm<B>::layer(given.width, given.epsilon)),
+        attn{Gpt2Sizes::linear(given.width, 3 * given.width), Gpt2Sizes::linear(given.width, given.width)},
+        ln_2(nn::Norm<B>::layer(given.width, given.epsilon)),
+        mlp{Gpt2Sizes::linear(given.width, given.inner), Gpt2Sizes::linear(given.inner, given.width)},
+        sizes(given),
+        heads(given.attention(layer)) {}
+
+  Var<B> operator()(Pass<B>& pass, Var<B> x) const {
+    const Var<B> qkv = attn.c_attn(pass, ln_1(pass, x));
+    const auto third = [&](Index i) { return ops::slice(pass, qkv, i * sizes.width, sizes.width); };
+    const Var<B> q = third(0), k = third(1), v = third(2);
+    x = add_branch(pass, x, attn.c_proj, ops::attention(pass, q, k, v, heads, sizes.attention_dropout));
+    return add_branch(pass, x, mlp.c_proj,
+                      ops::activate(pass, sizes.activation, mlp.c_fc(pass, ln_2(pass, x))));
+  }
+
+  /// x + dropout(projection(inner)). With no dropout between them, the sum is part of the GEMM.
+  Var<B> add_branch(Pass<B>& pass, const Var<B>& x, const nn::Linear<B>& projection,
+                    const Var<B>& inner) const {
+    if (sizes.residual_dropout == 0) return projection(pass, inner, x);
+    return ops::add(pass, ops::dropout(pass, projection(pass, inner), sizes.residual_dropout), x);
+  }
+};
+
+template <Backend B>
+struct Gpt2Body {
+  BOOST_HANA_DEFINE_STRUCT(Gpt2Body, (nn::Embedding<B>, wte), (nn::Embedding<B>, wpe),
+                           (nn::Stack<Gpt2Block<B>>, h), (nn::Norm<B>, ln_f));
+};
+
+}  // namespace detail
+
+template <Backend B>
+struct Gpt2 {
+  BOOST_HANA_DEFINE_STRUCT(Gpt2, (detail::Gpt2Body<B>, transformer), (nn::Embedding<B>, lm_head));
+  Index max_positions;
+  float embedding_dropout;
+
+  explicit Gpt2(const ModelConfig& config) : Gpt2(detail::Gpt2Sizes(config)) {}
+
+  /// (N, C): the states that the head reads.
+  Var<B> forward(Pass<B>& pass) const {
+    const Var<B> places = transformer.wpe(pass, pass.positions());
+    Var<B> x = ops::add(pass, transformer.wte(pass, pass.tokens()), places);
+    x = ops::dropout(pass, std::move(x), embedding_dropout);
+    return transformer.ln_f(pass, transformer.h(pass, std::move(x)));
+  }
+
+ private:
+  explicit Gpt2(const detail::Gpt2Sizes& sizes)
+      : transformer{{sizes.vocabulary, sizes.width},
+                    {sizes.max_positions, sizes.width},
+                    {sizes.layers, [&](Index layer) { return detail::Gpt2Block<B>(sizes, layer); }},
+                    nn::Norm<B>::layer(sizes.width, sizes.epsilon)},
+        lm_head(sizes.tied ? transformer.wte : nn::Embedding<B>(sizes.vocabulary, sizes.width)),
+        max_positions(sizes.max_positions),
+        embedding_dropout(sizes.embedding_dropout) {}
+};
+
+}  // namespace lathe

@@ -1,0 +1,62 @@
+// Walks a model. A layer is a Boost.Hana struct of layers and parameters, or a range of layers, and its
+// members' names make the dotted names that checkpoints use. No layer writes any code for this.
+#pragma once
+
+#include <algorithm>
+#include <ranges>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <boost/hana/accessors.hpp>
+#include <boost/hana/concept/struct.hpp>
+#include <boost/hana/define_struct.hpp>
+#include <boost/hana/for_each.hpp>
+#include <boost/hana/string.hpp>
+
+#include <lathe/autograd/parameter.hpp>
+
+namespace lathe::nn {
+
+/// Calls `visit(name, part)` for everything of type `Part` in `layer`, in the order of declaration.
+template <class Part, class Layer, class Visit>
+void for_each_part(Layer& layer, const Visit& visit, const std::string& name = "") {
+  const auto inner = [&](const std::string& member) { return name.empty() ? member : name + '.' + member; };
+  if constexpr (std::is_same_v<std::remove_const_t<Layer>, Part>) {
+    visit(name, layer);
+  } else if constexpr (boost::hana::Struct<Layer>::value) {
+    boost::hana::for_each(boost::hana::accessors<std::remove_const_t<Layer>>(), [&](const auto& member) {
+      for_each_part<Part>(boost::hana::second(member)(layer), visit,
+                          inner(boost::hana::first(member).c_str()));
+    });
+  } else if constexpr (std::ranges::range<Layer>) {
+    int index = 0;
+    for (auto& item : layer) for_each_part<Part>(item, visit, inner(std::to_string(index++)));
+  }
+}
+
+template <Backend B>
+struct NamedParameter {
+  std::string name;
+  Parameter<B> parameter;
+  std::vector<std::string> aliases{};  ///< the other names of a tied weight
+};
+
+/// Each parameter once, under its first name.
+template <Backend B, class Layer>
+std::vector<NamedParameter<B>> named_parameters(const Layer& layer) {
+  std::vector<NamedParameter<B>> all;
+  for_each_part<Parameter<B>>(layer, [&](const std::string& name, const Parameter<B>& parameter) {
+    if (!parameter) return;
+    const auto same = std::ranges::find(all, parameter, &NamedParameter<B>::parameter);
+    if (same == all.end()) {
+      all.push_back({name, parameter});
+    } else {
+      same->aliases.push_back(name);
+    }
+  });
+  return all;
+}
+
+}  // namespace lathe::nn

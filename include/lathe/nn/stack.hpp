@@ -1,0 +1,36 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include <lathe/autograd/pass.hpp>
+
+namespace lathe::nn {
+
+/// A model's blocks, run in order and named by their numbers.
+template <class Block>
+class Stack {
+ public:
+  /// Block i is `make(i)`.
+  template <class Make>
+  Stack(Index count, const Make& make) {
+    for (Index i = 0; i < count; ++i) blocks_.push_back(make(i));
+  }
+
+  auto begin() { return blocks_.begin(); }
+  auto end() { return blocks_.end(); }
+  auto begin() const { return blocks_.begin(); }
+  auto end() const { return blocks_.end(); }
+
+  /// Every block also gets `shared`, such as the rotary angles.
+  template <Backend B, class... Shared>
+  Var<B> operator()(Pass<B>& pass, Var<B> x, const Shared&... shared) const {
+    for (const Block& block : blocks_) x = block(pass, std::move(x), shared...);
+    return x;
+  }
+
+ private:
+  std::vector<Block> blocks_;
+};
+
+}  // namespace lathe::nn

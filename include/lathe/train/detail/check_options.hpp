@@ -1,0 +1,83 @@
+// Refuses settings that are out of range or would have no effect, and works out those left open.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <string_view>
+
+#include <lathe/train/options.hpp>
+
+namespace lathe::detail {
+
+inline constexpr Index max_train_steps = Index{1} << 40;
+
+template <class Value, class Holds>
+void require_option(std::string_view name, const Value& value, const Holds& holds, std::string_view rule) {
+  if constexpr (requires { value.has_value(); }) {
+    if (value) require_option(name, *value, holds, rule);
+  } else if (!std::isfinite(static_cast<double>(value)) || !holds(static_cast<double>(value))) {
+    throw InputError(cat(name, " must be ", rule, ", got ", value));
+  }
+}
+
+inline void check(const TrainOptions& options) {
+  const auto positive = [](std::string_view name, const auto& value) {
+    require_option(name, value, [](double x) { return x > 0; }, "above 0");
+  };
+  const auto not_negative = [](std::string_view name, const auto& value) {
+    require_option(name, value, [](double x) { return x >= 0; }, "at least 0");
+  };
+  const auto fraction = [](std::string_view name, const auto& value) {
+    require_option(
+        name, value, [](double x) { return x >= 0 && static_cast<float>(x) < 1; }, "at least 0 and below 1");
+  };
+  not_negative("learning_rate", options.learning_rate);
+  not_negative("warmup_steps", options.warmup_steps);
+  fraction("warmup_ratio", options.warmup_ratio);
+  positive("num_train_epochs", options.num_train_epochs);
+  positive("max_steps", options.max_steps);
+  positive("per_device_train_batch_size", options.per_device_train_batch_size);
+  positive("gradient_accumulation_steps", options.gradient_accumulation_steps);
+  require_option("max_length", options.max_length, [](double x) { return x >= 2; }, "at least 2");
+  not_negative("weight_decay", options.weight_decay);
+  fraction("adam_beta1", options.adam_beta1);
+  fraction("adam_beta2", options.adam_beta2);
+  require_option("adam_epsilon", options.adam_epsilon, [](double x) { return x >= 1e-30; }, "at least 1e-30");
+  not_negative("max_grad_norm", options.max_grad_norm);
+  fraction("dropout", options.dropout);
+  not_negative("val_set_size", options.val_set_size);
+  not_negative("eval_steps", options.eval_steps);
+  positive("per_device_eval_batch_size", options.per_device_eval_batch_size);
+
+  if (options.max_steps && options.num_train_epochs)
+    throw InputError("give max_steps or num_train_epochs, not both");
+  if (options.warmup_steps > 0 && options.warmup_ratio > 0)
+    throw InputError("give warmup_steps or warmup_ratio, not both");
+  if (options.lr_scheduler_type == ScheduleType::constant &&
+      (options.warmup_steps > 0 || options.warmup_ratio > 0)) {
+    throw InputError("the constant schedule has no warm-up; use lr_scheduler_type constant_with_warmup");
+  }
+}
+
+inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch) {
+  constexpr double default_epochs = 3;
+  const double wanted = options.max_steps
+                            ? static_cast<double>(*options.max_steps)
+                            : std::ceil(options.num_train_epochs.value_or(default_epochs) * steps_per_epoch);
+  if (wanted > max_train_steps)
+    throw InputError(cat("a run has at most ", max_train_steps, " steps, not ", wanted));
+  const auto from_ratio = static_cast<Index>(std::ceil(options.warmup_ratio * wanted));
+  return {options.lr_scheduler_type, static_cast<Index>(wanted), std::max(options.warmup_steps, from_ratio)};
+}
+
+inline Index max_length_for(const TrainOptions& options, Index max_positions) {
+  constexpr Index default_length = 1024;
+  if (options.max_length > max_positions) {
+    throw InputError(
+        cat("max_length is ", *options.max_length, ", but the model has only ", max_positions, " positions"));
+  }
+  return options.max_length.value_or(std::min(default_length, max_positions));
+}
+
+}  // namespace lathe::detail

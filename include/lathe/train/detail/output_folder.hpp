@@ -1,0 +1,79 @@
+// Keeps a result from replacing anything by accident.
+#pragma once
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <system_error>
+
+#include <lathe/core/error.hpp>
+#include <lathe/io/file.hpp>
+
+namespace lathe::detail {
+
+inline void require_free_folder(const fs::path& folder, bool overwrite) {
+  std::error_code error;
+  const fs::file_status status = fs::status(folder, error);
+  if (!fs::exists(status)) return;
+  if (!fs::is_directory(status))
+    throw InputError(cat(folder.string(), ": is a file, so it cannot be the output folder"));
+  if (!overwrite && !fs::is_empty(folder, error)) {
+    throw InputError(cat(folder.string(),
+                         ": the output folder is not empty; choose another, or pass --overwrite-output-dir"));
+  }
+}
+
+inline void make_folder(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) throw InputError(cat(folder.string(), ": cannot make the output folder: ", error.message()));
+}
+
+/// Files that a reader would take as part of a model or an adapter.
+inline bool is_result_file(const std::string& name) {
+  static const std::set<std::string> names{"config.json",
+                                           "generation_config.json",
+                                           "model.safetensors",
+                                           "model.safetensors.index.json",
+                                           "adapter_config.json",
+                                           "adapter_model.safetensors",
+                                           "tokenizer.json",
+                                           "tokenizer_config.json",
+                                           "special_tokens_map.json",
+                                           "chat_template.jinja"};
+  return names.contains(name) || (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
+                                  name.ends_with(".safetensors"));
+}
+
+/// Has `write(staging folder)` make a whole result, and only then puts it in the place of an earlier one, of
+/// which nothing stays to be mixed with it. Other files in the folder are left alone.
+template <class Write>
+void replace_result(const fs::path& folder, const Write& write) {
+  const fs::path staging = folder / ".saving";
+  std::error_code ignored;
+  fs::remove_all(staging, ignored);
+  make_folder(staging);
+  try {
+    write(staging);
+  } catch (...) {
+    fs::remove_all(staging, ignored);
+    throw;
+  }
+  try {
+    using Names = fs::directory_iterator;
+    std::set<fs::path> stale(Names(folder), Names{});
+    for (const fs::path& file : std::set<fs::path>(Names(staging), Names{})) {
+      fs::rename(file, folder / file.filename());
+      stale.erase(folder / file.filename());
+    }
+    for (const fs::path& file : stale) {
+      if (is_result_file(file.filename().string())) fs::remove(file);
+    }
+    fs::remove(staging);
+  } catch (const fs::filesystem_error& error) {
+    throw Error(cat(error.path1().string(), ": cannot move the result into place: ", error.code().message(),
+                    "; what is left of it is in ", staging.string()));
+  }
+}
+
+}  // namespace lathe::detail

@@ -1,0 +1,41 @@
+// What a run reports.
+#pragma once
+
+#include <cmath>
+#include <optional>
+
+#include <lathe/core/shape.hpp>
+
+namespace lathe {
+
+struct Evaluation {
+  double loss = 0;   ///< the mean over all target tokens, whatever the batch size
+  Index tokens = 0;  ///< target tokens
+
+  double perplexity() const { return std::exp(loss); }
+};
+
+struct StepMetrics {
+  Index step = 0;  ///< from 1
+  Index total_steps = 0;
+  double epoch = 0;      ///< how many are done
+  double loss = 0;       ///< the mean over the step's target tokens, before its update
+  double grad_norm = 0;  ///< before clipping
+  double learning_rate = 0;
+  Index tokens = 0;  ///< all that the step's rows hold; there is no padding
+  double seconds = 0;
+  Index peak_memory_bytes = 0;
+  std::optional<Evaluation> evaluation{};  ///< after the update, if one was due
+
+  double tokens_per_second() const { return tokens / seconds; }
+};
+
+struct TrainResult {
+  Index steps = 0;
+  Index tokens = 0;
+  double seconds = 0;  ///< in steps, without evaluation and saving
+  double last_loss = 0;
+  std::optional<Evaluation> before{}, after{};  ///< on the held-out rows
+};
+
+}  // namespace lathe

@@ -1,0 +1,162 @@
+// A loaded model: its network, its tokenizer, and where it came from.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <lathe/model/detail/peft.hpp>
+#include <lathe/model/detail/weights.hpp>
+#include <lathe/model/families.hpp>
+#include <lathe/train/detail/model_files.hpp>
+#include <lathe/train/detail/output_folder.hpp>
+#include <lathe/train/generate.hpp>
+
+namespace lathe {
+
+template <class Device, class Precision, class Parallelism>
+class Trainer;
+
+struct SaveOptions {
+  bool overwrite = false;  ///< replaces an earlier result; otherwise the folder must be new or empty
+};
+
+/// Comes from Trainer::load. Use it from one thread at a time.
+template <Backend B>
+class Model {
+ public:
+  const B& backend() const { return backend_; }
+  const Network<B>& network() const { return network_; }
+  const std::optional<TextCodec>& codec() const { return files_.codec; }
+  const std::optional<Lora>& lora() const { return lora_; }
+
+  /// The greedy reply. The prompt is a user's turn if the model has a chat template or was trained on chats,
+  /// and otherwise a text to continue.
+  std::string generate(std::string_view prompt, const GenerateOptions& options = {}) const {
+    return generation(prompt, options).text;
+  }
+
+  /// The same, with the tokens.
+  Generation generation(std::string_view prompt, const GenerateOptions& options = {}) const;
+
+  /// The assistant's next turn after `messages`, a list of {"role", "content"}.
+  Generation reply(const Json& messages, const GenerateOptions& options = {}) const {
+    return continue_ids(files_.required_codec().encode_prompt(messages), options, true);
+  }
+
+  /// Writes a PEFT adapter if the model has LoRA, and otherwise a Hugging Face model, with the tokenizer.
+  void save(const fs::path& folder, const SaveOptions& options = {}) const;
+
+ private:
+  template <class, class, class>
+  friend class Trainer;
+
+  /// A new LoRA, the adapter in `files`, or neither.
+  Model(B backend, detail::ModelFiles files, std::optional<Lora> lora, const TrainOptions& options);
+
+  Generation continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options, bool is_chat) const;
+  void require_savable_at(const fs::path& folder, bool overwrite) const;
+  void save_whole_model(const fs::path& folder) const;
+
+  B backend_;
+  detail::ModelFiles files_;
+  Network<B> network_;
+  std::optional<Lora> lora_;
+  bool trained_on_chats_ = false;
+};
+
+template <Backend B>
+Model<B>::Model(B backend, detail::ModelFiles files, std::optional<Lora> lora, const TrainOptions& options)
+    : backend_(std::move(backend)),
+      files_(std::move(files)),
+      network_(make_network<B>(files_.config)),
+      lora_(std::move(lora)) {
+  const auto base = network_.named_parameters();
+  const auto targets =
+      lora_ ? detail::targeted(network_.linears(), lora_->targets) : decltype(network_.linears()){};
+  files_.folder = resolve_model(files_.name, detail::hub_options(options, true));
+  detail::load_weights(backend_, files_.folder, base, options.log);
+
+  if (const auto& adapter = files_.adapter)
+    lora_ = detail::load_adapter(backend_, adapter->name, network_, adapter->dropout);
+  for (const auto& [name, layer] : targets) {
+    detail::attach_lora(*layer, *lora_);
+    detail::initialise_lora(backend_, *layer, RandomKey(options.seed).fork(name));
+  }
+  for (const auto& named : base) named.parameter.set_trainable(!lora_);
+}
+
+template <Backend B>
+Generation Model<B>::generation(std::string_view prompt, const GenerateOptions& options) const {
+  const TextCodec& text = files_.required_codec();
+  if (const auto place = detail::first_invalid_utf8(prompt)) {
+    throw InputError(detail::cat("the prompt is not valid UTF-8 at byte ", *place + 1));
+  }
+  if (options.raw || !(text.has_own_template() || trained_on_chats_)) {
+    return continue_ids(text.encode_text(prompt), options, false);
+  }
+  return reply(Json::array({Json::object({{"role", "user"}, {"content", prompt}})}), options);
+}
+
+template <Backend B>
+Generation Model<B>::continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options,
+                                  bool is_chat) const {
+  const TextCodec& text = files_.required_codec();
+  const std::vector<TokenId> stops = text.stop_tokens();
+  StreamDecoder decoder(text.tokenizer());
+  Generation result{.prompt_ids = std::move(prompt)};
+  const auto emit = [&](std::string_view piece) {
+    // Some templates leave the space after "Assistant:" to the model.
+    if (is_chat && result.text.empty() && piece.starts_with(' ')) piece.remove_prefix(1);
+    result.text += piece;
+    if (options.on_text && !piece.empty()) options.on_text(piece);
+  };
+  generate_tokens(backend_, network_, result.prompt_ids, options.max_new_tokens, [&](TokenId token) {
+    result.ids.push_back(token);
+    result.stopped = std::ranges::count(stops, token) > 0;
+    if (!result.stopped) emit(decoder.push(token));
+    return !result.stopped;
+  });
+  emit(decoder.finish());
+  return result;
+}
+
+template <Backend B>
+void Model<B>::require_savable_at(const fs::path& folder, bool overwrite) const {
+  if (std::error_code missing; fs::equivalent(folder, files_.folder, missing)) {
+    throw InputError(detail::cat(folder.string(),
+                                 ": holds the model that was loaded, which the result would destroy; ",
+                                 "choose another output folder"));
+  }
+  detail::require_free_folder(folder, overwrite);
+}
+
+template <Backend B>
+void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
+  require_savable_at(folder, options.overwrite);
+  detail::replace_result(folder, [&](const fs::path& staging) {
+    if (lora_) {
+      const bool is_local = fs::is_directory(files_.name);
+      detail::save_adapter(backend_, staging, network_, *lora_,
+                           is_local ? fs::absolute(files_.name).string() : files_.name);
+    } else {
+      save_whole_model(staging);
+    }
+    if (files_.codec) files_.codec->save(staging, trained_on_chats_);
+  });
+}
+
+template <Backend B>
+void Model<B>::save_whole_model(const fs::path& folder) const {
+  detail::save_weights(backend_, folder / "model.safetensors", network_.named_parameters());
+  Json config = files_.config.json();
+  config["dtype"] = config["torch_dtype"] = "float32";  // transformers 5 reads the first, and 4 the second
+  write_json(folder / "config.json", config);
+  if (const fs::path file = files_.folder / "generation_config.json"; fs::exists(file)) {
+    write_file(folder / file.filename(), read_file(file));
+  }
+}
+
+}  // namespace lathe

@@ -1,0 +1,117 @@
+// The settings of a run. Their table yields the command's flags and the saved settings.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string_view>
+
+#include <boost/hana/for_each.hpp>
+#include <boost/hana/tuple.hpp>
+
+#include <lathe/core/log.hpp>
+#include <lathe/io/hub_options.hpp>
+#include <lathe/nn/lora.hpp>
+#include <lathe/optim/schedule.hpp>
+
+namespace lathe {
+
+/// Names and defaults are those of transformers, where it has them. `option_table` describes each.
+struct TrainOptions {
+  std::filesystem::path output_dir{};
+  bool overwrite_output_dir = false;
+
+  std::optional<double> learning_rate{};
+  ScheduleType lr_scheduler_type = ScheduleType::linear;
+  Index warmup_steps = 0;
+  double warmup_ratio = 0;
+  std::optional<double> num_train_epochs{};
+  std::optional<Index> max_steps{};
+
+  Index per_device_train_batch_size = 8;
+  Index gradient_accumulation_steps = 1;
+  std::optional<Index> max_length{};
+  bool shuffle = true;
+  bool skip_bad_rows = false;
+  std::uint64_t seed = 42;
+
+  double weight_decay = 0;
+  double adam_beta1 = 0.9;
+  double adam_beta2 = 0.999;
+  double adam_epsilon = 1e-8;
+  double max_grad_norm = 1;
+  std::optional<double> dropout{};
+
+  Index val_set_size = 0;
+  Index eval_steps = 0;
+  std::optional<Index> per_device_eval_batch_size{};
+
+  Log log = log_to_stderr;
+  std::function<void(const DownloadProgress&)> download_progress{};
+};
+
+/// An existing PEFT adapter.
+struct Adapter {
+  std::string name;                 ///< a folder, or a name on the Hub
+  std::optional<double> dropout{};  ///< replaces the adapter's own lora_dropout
+};
+
+template <class Options, class Value>
+struct Option {
+  std::string_view name;
+  Value Options::* member;
+  std::string_view help;
+
+  constexpr Option(std::string_view key, Value Options::* place, std::string_view text)
+      : name(key), member(place), help(text) {}
+};
+
+/// A Boost.Hana tuple with an Option for each setting of a struct.
+constexpr auto option_table(const TrainOptions* /*tag*/) {
+#define LATHE_OPTION(member, help) Option(#member, &TrainOptions::member, help)
+  return boost::hana::make_tuple(
+      LATHE_OPTION(output_dir, "Folder for the result and metrics.jsonl; it must be new or empty"),
+      LATHE_OPTION(overwrite_output_dir, "Replace an earlier result in the output folder"),
+      LATHE_OPTION(learning_rate, "Peak learning rate (default: 2e-4 with LoRA, else 5e-5)"),
+      LATHE_OPTION(lr_scheduler_type, "How the rate changes after the warm-up"),
+      LATHE_OPTION(warmup_steps, "Steps over which the rate rises from 0"),
+      LATHE_OPTION(warmup_ratio, "The warm-up as a share of all steps"),
+      LATHE_OPTION(num_train_epochs, "Passes over the data, perhaps a fraction (default: 3)"),
+      LATHE_OPTION(max_steps, "Optimizer steps, in place of a number of epochs"),
+      LATHE_OPTION(per_device_train_batch_size, "Rows in one forward and backward pass"),
+      LATHE_OPTION(gradient_accumulation_steps, "Passes that add up to one optimizer step"),
+      LATHE_OPTION(max_length, "Tokens at which a row is cut (default: 1024, or the model's limit if lower)"),
+      LATHE_OPTION(shuffle, "Take the rows in a new random order in each epoch"),
+      LATHE_OPTION(skip_bad_rows, "Report a malformed row and go on without it"),
+      LATHE_OPTION(seed, "Seed of the row order, dropout, LoRA's start and the held-out rows"),
+      LATHE_OPTION(weight_decay, "AdamW's decay; biases and norms are exempt"),
+      LATHE_OPTION(adam_beta1, "AdamW's memory of the gradient"),
+      LATHE_OPTION(adam_beta2, "AdamW's memory of the gradient's square"),
+      LATHE_OPTION(adam_epsilon, "Added to AdamW's denominator"),
+      LATHE_OPTION(max_grad_norm, "Clip the gradients to this norm; 0 turns clipping off"),
+      LATHE_OPTION(dropout, "Replaces the dropout rates of the model's config"),
+      LATHE_OPTION(val_set_size, "Rows to keep out of training, and evaluate on"),
+      LATHE_OPTION(eval_steps, "Also evaluate every so many steps, not only before and after"),
+      LATHE_OPTION(per_device_eval_batch_size, "Rows in one evaluation pass (default: as in training)"));
+#undef LATHE_OPTION
+}
+
+constexpr auto option_table(const Lora* /*tag*/) {
+  return boost::hana::make_tuple(
+      Option("lora_r", &Lora::rank, "Rank of the update"),
+      Option("lora_alpha", &Lora::alpha, "The update is scaled by alpha / rank (default: twice the rank)"),
+      Option("lora_dropout", &Lora::dropout, "Dropout on the update's input"),
+      Option("lora_target_modules", &Lora::targets,
+             "Layers to adapt, such as q_proj,v_proj (default: all but the head)"),
+      Option("use_rslora", &Lora::use_rslora, "Scale by alpha / sqrt(rank)"));
+}
+
+/// Calls `use(name, value, help)` for each setting of a TrainOptions or a Lora.
+template <class Options, class Use>
+void for_each_option(Options& options, const Use& use) {
+  boost::hana::for_each(option_table(&options),
+                        [&](const auto& option) { use(option.name, options.*option.member, option.help); });
+}
+
+}  // namespace lathe

@@ -1,0 +1,12 @@
+# The target lathe_header_check compiles every header alone, and includes it twice.
+set(root "${PROJECT_SOURCE_DIR}/include")
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${root}" "${root}/*.hpp")
+set(units)
+foreach(header IN LISTS headers)
+  set(unit "${CMAKE_CURRENT_BINARY_DIR}/headers/${header}.cpp")
+  file(CONFIGURE OUTPUT "${unit}" CONTENT "#include <${header}>\n#include <${header}>\n")
+  list(APPEND units "${unit}")
+endforeach()
+add_library(lathe_header_check OBJECT EXCLUDE_FROM_ALL ${units})
+target_link_libraries(lathe_header_check PRIVATE lathe_program)
+target_compile_options(lathe_header_check PRIVATE -O0)
