@@ -12,12 +12,16 @@ foreach(source IN LISTS sources)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE LATHE_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_link_libraries(${name} PRIVATE lathe_program GTest::gmock GTest::gmock_main)
-  if(source MATCHES "^(train|model|cli)/")
+  if(source MATCHES "^(train|model)/")
     target_link_libraries(${name} PRIVATE lathe_instantiations)
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
   add_dependencies(lathe_tests ${name})
 endforeach()
+
+target_compile_definitions(cli_command_test PRIVATE LATHE_COMMAND="$<TARGET_FILE:lathe_cli>"
+                                                    LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>")
+add_dependencies(cli_command_test lathe_cli fine_tune)
 
 if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/policy/CMakeLists.txt")
 add_subdirectory(policy)

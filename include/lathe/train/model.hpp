@@ -154,9 +154,12 @@ void Model<B>::save_whole_model(const fs::path& folder) const {
   Json config = files_.config.json();
   config["dtype"] = config["torch_dtype"] = "float32";  // transformers 5 reads the first, and 4 the second
   write_json(folder / "config.json", config);
-  if (const fs::path file = files_.folder / "generation_config.json"; fs::exists(file)) {
-    write_file(folder / file.filename(), read_file(file));
-  }
+
+  // Other tools then stop where lathe does, even at an end-of-turn token that is not eos.
+  Json generation = files_.generation_config;
+  if (files_.codec && !files_.codec->stop_tokens().empty()) generation["eos_token_id"] = files_.codec->stop_tokens();
+  generation.erase("_from_model_config");
+  write_json(folder / "generation_config.json", generation);
 }
 
 }  // namespace lathe

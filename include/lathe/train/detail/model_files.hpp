@@ -26,6 +26,7 @@ struct ModelFiles {
   fs::path folder;
   ModelConfig config;
   std::optional<TextCodec> codec;
+  Json generation_config = Json::object();
   std::optional<Adapter> adapter{};  // its name is now a folder
 
   /// An adapter's own tokenizer and template come before its base model's.
@@ -33,13 +34,15 @@ struct ModelFiles {
                          const TrainOptions& options) {
     const fs::path folder = resolve_model(name, hub_options(options, false));
     const fs::path file = folder / "config.json";
-    if (std::error_code ignored;
-        !fs::exists(file, ignored) && fs::exists(folder / "adapter_config.json", ignored)) {
+    if (!has_entry(file) && has_entry(folder / "adapter_config.json")) {
       throw InputError(
           cat(folder.string(), ": is an adapter; pass it as --adapter, and its base model as --model"));
     }
     ModelFiles files{
         std::string(name), folder, ModelConfig({read_json(file), file.string()}, options.dropout), {}};
+    if (const fs::path extra = folder / "generation_config.json"; has_entry(extra)) {
+      files.generation_config = JsonFields(read_json(extra), extra.string()).json();
+    }
     if (adapter) {
       files.adapter = {resolve_adapter(adapter->name, hub_options(options, true)), adapter->dropout};
       files.codec = TextCodec::open(files.adapter->name);

@@ -40,7 +40,7 @@ inline bool is_result_file(const std::string& name) {
                                            "tokenizer.json",
                                            "tokenizer_config.json",
                                            "special_tokens_map.json",
-                                           "chat_template.jinja"};
+                                           "chat_template.jinja", "additional_chat_templates"};
   return names.contains(name) || (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
                                   name.ends_with(".safetensors"));
 }
@@ -63,11 +63,12 @@ void replace_result(const fs::path& folder, const Write& write) {
     using Names = fs::directory_iterator;
     std::set<fs::path> stale(Names(folder), Names{});
     for (const fs::path& file : std::set<fs::path>(Names(staging), Names{})) {
+      if (fs::is_directory(file)) fs::remove_all(folder / file.filename());
       fs::rename(file, folder / file.filename());
       stale.erase(folder / file.filename());
     }
     for (const fs::path& file : stale) {
-      if (is_result_file(file.filename().string())) fs::remove(file);
+      if (is_result_file(file.filename().string())) fs::remove_all(file);
     }
     fs::remove(staging);
   } catch (const fs::filesystem_error& error) {

@@ -1,0 +1,197 @@
+// The built command, as a shell runs it.
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include <gmock/gmock.h>
+
+#include <lathe/io/json.hpp>
+
+#include "support/files.hpp"
+
+namespace lathe::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+struct Outcome {
+  int status;
+  std::string out, err;
+};
+
+std::vector<Json> json_lines(const std::string& text) {
+  std::vector<Json> lines;
+  std::istringstream stream(text);
+  for (std::string line; std::getline(stream, line);) lines.push_back(Json::parse(line));
+  return lines;
+}
+
+/// Runs in a scratch folder that holds `model`, `rows.jsonl` and `chats.jsonl`, with no way to the Hub.
+class Command : public testing::Test {
+ protected:
+  TempDir here;
+
+  Command() {
+    fs::copy(fixture("models/llama"), here / "model");
+    fs::copy(fixture("models/rows.jsonl"), here / "rows.jsonl");
+    here.write("chats.jsonl", R"({"question": "Oak or ash?", "answer": "Ash, \u001b[2J always."})" "\n");
+  }
+
+  Outcome run(const std::string& arguments, const std::string& program = LATHE_COMMAND, const std::string& environment = "") const {
+    const std::string line = "cd '" + here.path().string() + "' && HF_HOME=hub HF_HUB_OFFLINE=1 " + environment + " '" + program +
+                             "' >stdout 2>stderr " + arguments;
+    const int status = std::system(line.c_str());
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"), file_text(here / "stderr")};
+  }
+
+  Outcome succeed(const std::string& arguments) const {
+    Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, 0) << outcome.err;
+    return outcome;
+  }
+
+  void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts) const {
+    SCOPED_TRACE(arguments);
+    const Outcome outcome = run(arguments);
+    EXPECT_EQ(outcome.status, 2);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
+    for (const std::string& part : parts) EXPECT_THAT(outcome.err, HasSubstr(part));
+    EXPECT_FALSE(fs::exists(here / "out"));
+  }
+
+  const std::string train = "train --model model --data rows.jsonl --output-dir out ";
+};
+
+TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
+  const Outcome trained = succeed(train + "--lora_r=4 --max_steps 6 --learning-rate 1e-2 --eval-data rows.jsonl");
+  EXPECT_THAT(trained.err, testing::ContainsRegex("step 1/6  loss [0-9.]+  [0-9]+ tokens/s  [0-9:]+ left"));
+  EXPECT_THAT(trained.out, HasSubstr("saved the adapter in out"));
+
+  const auto steps = json_lines(file_text(here / "out/metrics.jsonl"));
+  ASSERT_EQ(steps.size(), 6U);
+  EXPECT_EQ(steps[0]["step"], 1);
+  for (const char* key : {"loss", "grad_norm", "learning_rate", "tokens_per_second", "peak_memory_bytes"}) {
+    EXPECT_GT(steps[0].at(key).get<double>(), 0) << key;
+  }
+  const Json evaluated = Json::parse(succeed("eval --model model --adapter out --data rows.jsonl --json").out);
+  EXPECT_EQ(evaluated["loss"], steps[5]["eval_loss"]);
+  EXPECT_LT(evaluated["loss"].get<double>(), steps[0]["loss"].get<double>());
+  EXPECT_DOUBLE_EQ(evaluated["perplexity"].get<double>(), std::exp(evaluated["loss"].get<double>()));
+
+  const Json settings = read_json(here / "out/lathe_settings.json");
+  EXPECT_EQ(settings["format_version"], 1);
+  EXPECT_EQ(settings["lora_r"], 4);
+}
+
+TEST_F(Command, TheThreadCountChangesNoBit) {
+  succeed(train + "--max-steps 3 --threads 1");
+  succeed("train --model model --data rows.jsonl --output-dir other --max-steps 3 --threads 3");
+  EXPECT_TRUE(file_text(here / "out/model.safetensors") == file_text(here / "other/model.safetensors"));
+}
+
+TEST_F(Command, TheInstructionSetCanBeCapped) {
+  EXPECT_THAT(run(train + "--max-steps 1", LATHE_COMMAND, "LATHE_MAX_ISA=portable").err, HasSubstr("cpu (portable"));
+  EXPECT_EQ(run("eval --model model --data rows.jsonl", LATHE_COMMAND, "LATHE_MAX_ISA=sse").status, 2);
+}
+
+TEST_F(Command, GeneratesTheReferenceTokens) {
+  const Json want = read_json(fixture("models/llama/reference/values.json"));
+  const std::string generate = "generate --model model --raw --max-new-tokens 24 --prompt '" + want["prompt"].get<std::string>() + "'";
+  const Json got = Json::parse(succeed(generate + " --json").out);
+  EXPECT_EQ(got["ids"], want["greedy_ids"]);
+  EXPECT_EQ(succeed(generate).out, got["text"].get<std::string>() + "\n");
+}
+
+TEST_F(Command, DataShowsTheTrainedTokensWithoutWeights) {
+  fs::remove(here / "model/model.safetensors");
+  EXPECT_THAT(succeed("data --model model --data chats.jsonl").out, HasSubstr("assistant\n⟦Ash, \\x1b[2J always.<|im_end|>⟧"));
+  EXPECT_EQ(json_lines(succeed("data --model model --data rows.jsonl --jsonl").out), json_lines(file_text(here / "rows.jsonl")));
+}
+
+TEST_F(Command, RefusesAMissingModel) {
+  expect_refusal("train --model ./nowhere --data rows.jsonl --output-dir out", {"nowhere"});
+  expect_refusal("train --model nobody/nothing --data rows.jsonl --output-dir out", {"nobody/nothing"});
+  fs::remove(here / "model/config.json");
+  expect_refusal(train, {"config.json"});
+}
+
+TEST_F(Command, RefusesACutOffWeightsFile) {
+  fs::resize_file(here / "model/model.safetensors", 20000);
+  expect_refusal(train, {"model.safetensors", "cut off"});
+}
+
+TEST_F(Command, RefusesAnUnsupportedArchitecture) {
+  here.write("model/config.json", R"({"model_type": "t5"})");
+  expect_refusal(train, {"config.json", "t5", "unsupported"});
+}
+
+TEST_F(Command, RefusesABadJsonLineUnlessToldToSkipIt) {
+  here.write("rows.jsonl", "{\"text\": \"fine\"}\n\n{\"text\": \"cut\n");
+  expect_refusal(train, {"rows.jsonl", "line 3"});
+  EXPECT_THAT(succeed(train + "--skip-bad-rows").err, HasSubstr("line 3"));
+}
+
+TEST_F(Command, RefusesWrongOptions) {
+  expect_refusal(train + "--learning-rat 1", {"--learning-rat ", "did you mean --learning-rate"});
+  expect_refusal("train --modle model", {"did you mean --model"});
+  expect_refusal("trian", {"did you mean train"});
+  expect_refusal("train --model model --output-dir out", {"--data"});
+  expect_refusal(train + "--max-steps 1.5", {"--max-steps", "1.5"});
+  expect_refusal(train + "--max-steps --no-shuffle", {"--max-steps needs a value"});
+  expect_refusal(train + "--seed -1", {"--seed"});
+  expect_refusal(train + "--threads 0", {"threads"});
+  expect_refusal(train + "--lr-scheduler-type cos", {"cosine"});
+  expect_refusal(train + "--method full --lora-r 8", {"--lora-r", "no effect"});
+  expect_refusal(train + "--device cuda", {"cuda", "cpu/fp32/single"});
+  expect_refusal(train + "stray", {"stray"});
+}
+
+TEST_F(Command, KeepsAnExistingOutputFolder) {
+  succeed(train + "--max-steps 1");
+  const std::string weights = file_text(here / "out/model.safetensors");
+  EXPECT_EQ(run(train + "--max-steps 2").status, 2);
+  EXPECT_TRUE(file_text(here / "out/model.safetensors") == weights);
+  succeed(train + "--max-steps 2 --overwrite-output-dir");
+  EXPECT_FALSE(file_text(here / "out/model.safetensors") == weights);
+}
+
+TEST_F(Command, ReportsARowThatTruncationEmpties) {
+  LATHE_SKIP_WITHOUT_PUBLIC_DATA();
+  LATHE_SKIP_WITHOUT_HUB_MODELS();
+  const std::string line = "'" LATHE_COMMAND "' eval --json --model openai-community/gpt2 --max-length 256 --data '" +
+                           public_data("cases/bad-answer-truncated.jsonl").string() + "' >" + (here / "stdout").string() +
+                           " 2>" + (here / "stderr").string();
+  ASSERT_EQ(std::system(line.c_str()), 0);
+  EXPECT_THAT(file_text(here / "stderr"), testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
+  EXPECT_GT(read_json(here / "stdout")["loss"].get<double>(), 0);
+}
+
+TEST_F(Command, TheManualNamesEveryOption) {
+  const std::string manual = file_text(fixture("../../docs/command.md"));
+  for (const std::string command : {"train", "eval", "generate", "data"}) {
+    std::istringstream help(succeed(command + " --help").out);
+    int flags = 0;
+    for (std::string line; std::getline(help, line);) {
+      if (!line.starts_with("  --")) continue;
+      const std::string flag = line.substr(2, line.find_first_of(" ,", 2) - 2);
+      EXPECT_TRUE(manual.find('`' + flag) != std::string::npos) << flag;
+      ++flags;
+    }
+    EXPECT_GT(flags, 4);
+  }
+}
+
+TEST_F(Command, TheLibraryExampleRuns) {
+  const Outcome outcome = run("model chats.jsonl out", LATHE_EXAMPLE);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(fs::exists(here / "out/adapter_model.safetensors"));
+}
+
+}  // namespace
+}  // namespace lathe::test

@@ -1,0 +1,108 @@
+// Whole models against values that transformers, PEFT and PyTorch computed (test/reference/make_models.py).
+#include <numeric>
+
+#include <gmock/gmock.h>
+
+#include "support/models.hpp"
+
+namespace lathe::test {
+namespace {
+
+std::vector<TokenId> greedy_ids(const CpuTrainer::Model& model, const Json& want) {
+  std::vector<TokenId> ids;
+  generate_tokens(model.backend(), model.network(), want["prompt_ids"].get<std::vector<TokenId>>(),
+                  std::ssize(want["greedy_ids"]), [&](TokenId id) {
+                    ids.push_back(id);
+                    return true;
+                  });
+  return ids;
+}
+
+class TinyModel : public testing::TestWithParam<const char*> {
+ protected:
+  const std::string folder = tiny_model(GetParam());
+  const Adapter adapter{folder + "/reference/adapter"};
+  const Json want = read_json(folder + "/reference/values.json");
+
+  static CpuTrainer twenty_steps(double learning_rate) {
+    return CpuTrainer(quiet({.learning_rate = learning_rate,
+                             .lr_scheduler_type = ScheduleType::cosine,
+                             .warmup_steps = 3,
+                             .max_steps = 20,
+                             .per_device_train_batch_size = 2,
+                             .shuffle = false,
+                             .weight_decay = 0.1}));
+  }
+
+  static void expect_to_follow(const std::vector<StepMetrics>& steps, const Json& pytorch) {
+    ASSERT_EQ(steps.size(), 20U);
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      SCOPED_TRACE(testing::Message() << "step " << i + 1);
+      EXPECT_NEAR(steps[i].loss, pytorch["loss"][i].get<double>(), 1e-4);
+      EXPECT_NEAR(steps[i].grad_norm / pytorch["grad_norm"][i].get<double>(), 1, 1e-3);
+      EXPECT_NEAR(steps[i].learning_rate, pytorch["learning_rate"][i].get<double>(), 1e-12);
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, TinyModel, every_tiny_model(), test_name);
+
+TEST_P(TinyModel, HasTheLossOfTransformers) {
+  const CpuTrainer trainer;
+  const Evaluation got = trainer.evaluate(trainer.load(folder), uneven_rows());
+  EXPECT_NEAR(got.loss, want["loss"].get<double>(), 1e-5);
+  EXPECT_EQ(got.tokens, want["tokens"].get<Index>());
+}
+
+TEST_P(TinyModel, HasTheLossOfPeft) {
+  const CpuTrainer trainer;
+  EXPECT_NEAR(trainer.evaluate(trainer.load(folder, adapter), uneven_rows()).loss, want["adapter_loss"].get<double>(), 1e-5);
+}
+
+TEST_P(TinyModel, HasTheGradientsOfPyTorch) {
+  const auto model = CpuTrainer().load(folder);
+  std::vector<Index> rows(8);
+  std::iota(rows.begin(), rows.end(), 0);
+  const std::vector batches{collate(uneven_examples(), rows)};
+  accumulate_gradients(model.backend(), model.network(), batches);
+
+  const Values got = take_gradients(model);
+  const auto file = WeightFiles::open_file(folder + "/reference/gradients.safetensors");
+  ASSERT_EQ(got.size(), file.names().size());
+  for (const auto& [name, values] : got) {
+    std::vector<float> pytorch(values.size());
+    file.read(name, 0, pytorch);
+    EXPECT_LT(relative_error({{name, values}}, {{name, pytorch}}), 1e-4) << name;
+  }
+}
+
+TEST_P(TinyModel, GeneratesTheSameTokens) {
+  EXPECT_EQ(greedy_ids(CpuTrainer().load(folder), want), want["greedy_ids"].get<std::vector<TokenId>>());
+}
+
+TEST_P(TinyModel, FollowsFullFineTuning) {
+  const CpuTrainer trainer = twenty_steps(1e-3);
+  auto model = trainer.load(folder);
+  expect_to_follow(steps_of(trainer, model, uneven_rows()), want["full"]);
+}
+
+TEST_P(TinyModel, FollowsLora) {
+  const CpuTrainer trainer = twenty_steps(1e-2);
+  auto model = trainer.load(folder, adapter);
+  expect_to_follow(steps_of(trainer, model, uneven_rows()), want["lora"]);
+}
+
+class HubModel : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, HubModel, testing::Values("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"), test_name);
+
+TEST_P(HubModel, HasTheLossAndTheTokensOfTransformers) {
+  LATHE_SKIP_WITHOUT_HUB_MODELS();
+  const Json want = read_json(fixture("models/hub.json"))[GetParam()];
+  const CpuTrainer trainer;
+  const auto model = trainer.load(GetParam());
+  const auto ids = want["input_ids"].get<std::vector<TokenId>>();
+  EXPECT_NEAR(trainer.evaluate(model, Dataset::from_examples({{ids, ids}})).loss, want["loss"].get<double>(), 1e-4);
+  EXPECT_EQ(greedy_ids(model, want), want["greedy_ids"].get<std::vector<TokenId>>());
+}
+
+}  // namespace
+}  // namespace lathe::test

@@ -1,0 +1,200 @@
+// The loop: its settings, what it saves, and the memory that it takes.
+#include <numeric>
+
+#include "support/errors.hpp"
+#include "support/models.hpp"
+
+namespace lathe::test {
+namespace {
+
+using testing::HasSubstr;
+
+class Saving : public testing::TestWithParam<const char*> {
+ protected:
+  TempDir scratch;
+  const std::string folder = tiny_model(GetParam());
+  const fs::path out = scratch / "out";
+  const CpuTrainer trainer{quiet({.output_dir = out, .learning_rate = 1e-2, .max_steps = 3})};
+};
+INSTANTIATE_TEST_SUITE_P(, Saving, every_tiny_model(), test_name);
+
+TEST_P(Saving, AWholeModelComesBackWithTheSameBits) {
+  auto model = trainer.load(folder);
+  const Values before = weights_of(model);
+  trainer.fit(model, uneven_rows());
+  EXPECT_NE(weights_of(model), before);
+  EXPECT_EQ(weights_of(trainer.load(out.string())), weights_of(model));
+}
+
+TEST_P(Saving, AnAdapterComesBackWithTheSameBits) {
+  auto model = trainer.load(folder, Lora{.rank = 5, .alpha = 2.5});
+  trainer.fit(model, uneven_rows());
+  const auto again = trainer.load(folder, Adapter{out});
+  EXPECT_EQ(weights_of(again), weights_of(model));
+  EXPECT_EQ(trainer.evaluate(again, uneven_rows()).loss, trainer.evaluate(model, uneven_rows()).loss);
+  EXPECT_LT(trainer.evaluate(again, uneven_rows()).loss, trainer.evaluate(trainer.load(folder), uneven_rows()).loss);
+}
+
+TEST_P(Saving, TheOutputFolderAloneReproducesTheTrainingIds) {
+  const Dataset chats = Dataset::from_rows({{{"question", "Oak or ash?"}, {"answer", "Ash."}}});
+  auto model = trainer.load(folder);
+  trainer.fit(model, chats);
+  const Preview saved = preview(out.string(), chats, quiet());
+  EXPECT_TRUE(saved.codec->has_own_template());
+  EXPECT_EQ(saved.examples.at(0).input_ids, preview(folder, chats, quiet()).examples.at(0).input_ids);
+  EXPECT_EQ(read_json(out / "generation_config.json")["eos_token_id"], Json(model.codec()->stop_tokens()));
+}
+
+TEST(OutputFolder, IsNeverOverwrittenUnasked) {
+  const TempDir scratch;
+  const CpuTrainer early(quiet({.output_dir = scratch.path(), .max_steps = 1}));
+  auto model = early.load(tiny_model("llama"));
+  const fs::path notes = scratch.write("notes.txt", "mine");
+  EXPECT_THAT([&] { CpuTrainer({.output_dir = scratch.path()}); }, refuses_with("not empty", "--overwrite-output-dir"));
+  EXPECT_THAT([&] { early.fit(model, uneven_rows()); }, refuses_with("not empty"));
+  EXPECT_THAT([&] { model.save(scratch.path()); }, refuses_with("not empty"));
+  EXPECT_THAT([&] { model.save(notes, {.overwrite = true}); }, refuses_with("is a file"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(scratch.path()), {}), 1);
+}
+
+TEST(OutputFolder, OverwritingLeavesNoOldResultButKeepsOtherFiles) {
+  const TempDir scratch;
+  const CpuTrainer trainer;
+  trainer.load(tiny_model("llama"), Lora{}).save(scratch.path());
+  scratch.write("notes.txt", "mine");
+  scratch.write("additional_chat_templates/tool_use.jinja", "old");
+  trainer.load(tiny_model("gpt2")).save(scratch.path(), {.overwrite = true});
+  std::set<std::string> names;
+  for (const auto& file : fs::directory_iterator(scratch.path())) names.insert(file.path().filename());
+  EXPECT_THAT(names, testing::ElementsAre("config.json", "generation_config.json", "model.safetensors", "notes.txt",
+                                          "tokenizer.json", "tokenizer_config.json"));
+}
+
+TEST(OutputFolder, CannotBeTheModelsOwn) {
+  const TempDir scratch;
+  const std::string folder = altered_copy(scratch, "llama");
+  const auto model = CpuTrainer().load(folder, Lora{});
+  EXPECT_THAT([&] { model.save(folder + "/.", {.overwrite = true}); }, refuses_with("holds the model"));
+}
+
+TEST(Training, RepeatsForOneSeedAndDiffersForAnother) {
+  const auto trained = [](std::uint64_t seed) {
+    const CpuTrainer trainer(quiet({.max_steps = 5, .per_device_train_batch_size = 3, .seed = seed, .dropout = 0.1}));
+    auto model = trainer.load(tiny_model("gpt2"), Lora{.dropout = 0.1});
+    trainer.fit(model, uneven_rows());
+    return weights_of(model);
+  };
+  EXPECT_EQ(trained(1), trained(1));
+  EXPECT_NE(trained(1), trained(2));
+}
+
+TEST(Training, EvaluatesHeldOutRowsBeforeDuringAndAfter) {
+  CpuTrainer trainer(quiet({.learning_rate = 1e-3, .max_steps = 5, .val_set_size = 2, .eval_steps = 2}));
+  std::vector<Index> evaluated;
+  trainer.on_step([&](const StepMetrics& step) {
+    if (step.evaluation) evaluated.push_back(step.step);
+  });
+  auto model = trainer.load(tiny_model("llama"));
+  const auto [rest, held_out] = uneven_rows().split(2, TrainOptions{}.seed);
+  const double before = trainer.evaluate(model, held_out).loss;
+  const TrainResult result = trainer.fit(model, uneven_rows());
+  EXPECT_THAT(evaluated, testing::ElementsAre(2, 4, 5));
+  EXPECT_EQ(result.before->loss, before);
+  EXPECT_EQ(result.after->loss, trainer.evaluate(model, held_out).loss);
+  Index tokens = 0;
+  for (const Example& row : encode(rest, std::nullopt)) tokens += std::ssize(row.input_ids);
+  EXPECT_EQ(result.tokens, 5 * tokens);
+}
+
+TEST(Training, ADivergedRunFailsAndSavesNoModel) {
+  const TempDir scratch;
+  const CpuTrainer trainer(quiet({.output_dir = scratch / "out", .learning_rate = 1e30, .max_steps = 9}));
+  auto model = trainer.load(tiny_model("gpt2"));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, testing::ThrowsMessage<Error>(HasSubstr("diverged at step")));
+  EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
+}
+
+TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {
+  const auto fitting = [](const TrainOptions& options) {
+    return [options] {
+      const CpuTrainer trainer(quiet(options));
+      auto model = trainer.load(tiny_model("gpt2"));
+      trainer.fit(model, uneven_rows());
+    };
+  };
+  EXPECT_THAT(fitting({.learning_rate = -1}), refuses_with("learning_rate", "-1"));
+  EXPECT_THAT(fitting({.learning_rate = NAN}), refuses_with("learning_rate"));
+  EXPECT_THAT(fitting({.per_device_train_batch_size = 0}), refuses_with("per_device_train_batch_size"));
+  EXPECT_THAT(fitting({.num_train_epochs = 1e30}), refuses_with("at most"));
+  EXPECT_THAT(fitting({.max_length = 257}), refuses_with("max_length", "256 positions"));
+  EXPECT_THAT(fitting({.eval_steps = 2}), refuses_with("eval_steps", "no effect"));
+  EXPECT_THAT(fitting({.lr_scheduler_type = ScheduleType::constant, .warmup_steps = 2}), refuses_with("constant_with_warmup"));
+}
+
+TEST(Options, TheScheduleRoundsEpochsAndWarmUpUpwards) {
+  const Schedule schedule = detail::schedule_for({.warmup_ratio = 0.25, .num_train_epochs = 1.3}, 7);
+  EXPECT_EQ(schedule.total_steps, 10);
+  EXPECT_EQ(schedule.warmup_steps, 3);
+  EXPECT_EQ(schedule.factor(0), 0);
+  EXPECT_DOUBLE_EQ(schedule.factor(2), 2.0 / 3);
+  EXPECT_DOUBLE_EQ(schedule.factor(9), 1.0 / 7);
+  EXPECT_EQ((Schedule{ScheduleType::constant_with_warmup, 10, 3}.factor(9)), 1);
+}
+
+TEST(Generation, StreamsItsTextAndEndsAtTheModelsLastPosition) {
+  const auto model = CpuTrainer().load(tiny_model("gpt2"));
+  std::string streamed;
+  const Generation reply = model.generation("The old lathe", {.max_new_tokens = 9, .on_text = [&](std::string_view piece) { streamed += piece; }});
+  EXPECT_EQ(streamed, reply.text);
+  EXPECT_EQ(reply.text, model.codec()->tokenizer().decode(reply.ids));
+
+  Index count = 0;
+  generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100, [&](TokenId) { return ++count > 0; });
+  EXPECT_EQ(count, 6);
+  EXPECT_THAT([&] { model.generate(std::string(2000, '#')); }, refuses_with("no room", "256"));
+  EXPECT_THAT([&] { model.generate(""); }, refuses_with("empty"));
+  EXPECT_THAT([&] { model.generate("caf\xE9"); }, refuses_with("UTF-8"));
+}
+
+TEST(Memory, ASteadyStepAsksForNothingNew) {
+  CpuTrainer trainer(quiet({.max_steps = 12, .shuffle = false}));
+  std::vector<Index> peaks;
+  trainer.on_step([&](const StepMetrics&) { peaks.push_back(trainer.backend().arena().peak_bytes()); });
+  auto model = trainer.load(tiny_model("llama"));
+  trainer.fit(model, uneven_rows());
+  EXPECT_EQ(peaks[2], peaks.back());
+}
+
+/// One full step of a one-row batch, on shapes alone.
+MetaBackend<fp32> planned_step(const Json& config, std::size_t length) {
+  const MetaBackend<fp32> meta;
+  const auto network = make_network<MetaBackend<fp32>>(ModelConfig({config, "config"}));
+  for (const auto& parameter : network.parameters()) parameter.set_value(zeros(meta, Element::f32, parameter.shape()));
+  AdamW optimizer(meta, network.parameters());
+  const std::vector<Example> row{{std::vector<TokenId>(length), std::vector<TokenId>(length)}};
+  accumulate_gradients(meta, network, std::vector{collate(row, std::vector<Index>{0})});
+  optimizer.step(1);
+  return meta;
+}
+
+TEST(Meta, CountsTheFlopsAndBytesOfA7bModelWithoutHoldingIt) {
+  constexpr double width = 4096, inner = 11008, vocabulary = 32000, layers = 32, tokens = 512;
+  const auto meta = planned_step({{"model_type", "llama"}, {"hidden_size", width}, {"intermediate_size", inner}, {"vocab_size", vocabulary},
+                                  {"num_hidden_layers", layers}, {"num_attention_heads", 32}}, tokens);
+  const double in_blocks = layers * (4 * width * width + 3 * width * inner);
+  const double scores = layers * tokens * (tokens + 1) / 2;
+  EXPECT_DOUBLE_EQ(meta.flops(), 6 * (in_blocks * tokens + vocabulary * width * (tokens - 1)) + 14 * scores * width);
+  const double state_bytes = 16 * (in_blocks + 2 * vocabulary * width);  // weights, gradients and two moments
+  EXPECT_GT(meta.peak_memory_bytes(), state_bytes);
+  EXPECT_LT(meta.peak_memory_bytes(), 1.15 * state_bytes);
+}
+
+TEST(Meta, NeitherLogitsNorScoresAreEverWhole) {
+  constexpr Index vocabulary = 100000, tokens = 32768;
+  const auto meta = planned_step({{"model_type", "llama"}, {"hidden_size", 16}, {"intermediate_size", 16}, {"vocab_size", vocabulary},
+                                  {"num_hidden_layers", 1}, {"num_attention_heads", 2}, {"max_position_embeddings", tokens}}, tokens);
+  EXPECT_LT(meta.peak_memory_bytes(), tokens * tokens * 4 / 10);
+}
+
+}  // namespace
+}  // namespace lathe::test
