@@ -93,7 +93,7 @@ void launch_activation(const E& engine, const char* label, Extent extent, Activa
 
 template <KernelEngine E, class T = typename E::Scalar>
 DenseTensor activation_forward(const E& engine, Activation f, const DenseTensor& x, const DenseTensor& multiplier) {
-  if (multiplier) require_equal("activation: the multiplier must have x's shape", x.shape(), multiplier.shape());
+  if (multiplier) require_same_matrix("activation: the multiplier must have x's shape", x, multiplier);
   DenseTensor y = empty<T>(engine, x.shape());
   launch_activation<ActivationForward, T>(engine, "lathe::activation", extent_of(x), f, y.data<T>(), x.data<T>(),
                                           multiplier.data<T>(), x.cols());
@@ -103,7 +103,7 @@ DenseTensor activation_forward(const E& engine, Activation f, const DenseTensor&
 template <KernelEngine E, class T = typename E::Scalar>
 ActivationGradients<DenseTensor> activation_backward(const E& engine, Activation f, DenseTensor x,
                                                      DenseTensor multiplier, const DenseTensor& d_y) {
-  require_equal("activation: the gradient must have x's shape", x.shape(), d_y.shape());
+  require_same_matrix("activation: the gradient must have x's shape", x, d_y);
   ActivationGradients<DenseTensor> d{reuse_or_empty<T>(engine, x, x.shape())};
   if (multiplier) d.multiplier = reuse_or_empty<T>(engine, multiplier, x.shape());
   launch_activation<ActivationBackward, T>(engine, "lathe::activation_backward", extent_of(x), f, d.x.data<T>(),

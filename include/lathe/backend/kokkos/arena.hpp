@@ -57,6 +57,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   struct Place {
     std::size_t slab = 0;
     Index offset = 0;
+    friend bool operator==(const Place&, const Place&) = default;  // nvcc omits the implicit one
     friend auto operator<=>(const Place&, const Place&) = default;
   };
   struct Slab {

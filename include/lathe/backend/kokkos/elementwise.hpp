@@ -59,7 +59,7 @@ DenseTensor scale_add(const E& engine, const DenseTensor& x, float factor, Dense
 /// x ∘ y + addend.
 template <KernelEngine E, class T = typename E::Scalar>
 DenseTensor multiply_add(const E& engine, const DenseTensor& x, const DenseTensor& y, DenseTensor addend) {
-  require_equal("multiply: y must have x's shape", x.shape(), y.shape());
+  require_same_matrix("multiply: y must have x's shape", x, y);
   DenseTensor out = room_for_sum<T>(engine, addend, x.shape());
   engine.launch("lathe::multiply_add", extent_of(x),
                 MultiplyAdd<T>{out.data<T>(), x.data<T>(), y.data<T>(), addend.data<T>(), x.cols()});

@@ -2,7 +2,7 @@
 //
 // A kernel is a named functor, `void operator()(Index row, const Lanes& lanes) const`. Rows are independent.
 // Within a row, `lanes` spreads work over a CPU's vector or a GPU's team:
-//   lanes.each(n, f)   calls f(i) for i < n; a given i always falls to the same lane
+//   lanes.each(n, f)   calls f(i) for i < n; for one n, a given i always falls to the same lane
 //   lanes.sum(n, f)    Σ f(i), and lanes.max(n, f) the largest f(i), known to every lane
 //   lanes.once(f)      calls f() on one lane
 //   lanes.sync()       waits for the other lanes
@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <string_view>
 #include <utility>
 
 #include <Kokkos_Macros.hpp>
@@ -112,6 +113,11 @@ DenseTensor room_for_sum(const E& engine, const DenseTensor& addend, const Shape
   require_equal("an addend must have the result's rows", shape.rows(), addend.rows());
   require_equal("an addend must have the result's columns", shape.cols(), addend.cols());
   return reuse_or_empty<T>(engine, addend, addend.shape());
+}
+
+/// Ops take (C) and (1, C) alike: either may arrive as the other's gradient.
+inline void require_same_matrix(std::string_view rule, const DenseTensor& want, const DenseTensor& got) {
+  if (got.rows() != want.rows() || got.cols() != want.cols()) require_equal(rule, want.shape(), got.shape());
 }
 
 inline Extent extent_of(const DenseTensor& tensor) { return {tensor.rows(), tensor.cols()}; }

@@ -91,7 +91,7 @@ template <KernelEngine E, class T = typename E::Scalar>
 NormGradients<DenseTensor> norm_backward(const E& engine, NormSpec spec, const DenseTensor& x,
                                          const DenseTensor& gain, const DenseTensor& d_y,
                                          NormGradients<DenseTensor> d, bool trains_gain) {
-  require_equal("norm: the gradient must have x's shape", x.shape(), d_y.shape());
+  require_same_matrix("norm: the gradient must have x's shape", x, d_y);
   const Index width = x.cols();
   const DenseTensor kept = empty<float>(engine, {x.rows(), 2});
   auto* statistics = reinterpret_cast<RowStatistics*>(kept.bytes());
