@@ -1,0 +1,154 @@
+// GEMM, and the head that is built on it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "backend/conformance/rig.hpp"
+
+namespace lathe::test {
+
+/// A random product, stored as `transposed` says.
+template <class Tensor>
+struct Factors {
+  Tensor left, right;
+  detail::Transposed transposed;
+  Matrix want;
+
+  detail::Product<Tensor> term() const { return {left, right, transposed}; }
+};
+
+template <Backend B>
+Factors<typename B::Tensor> random_factors(Rig<B>& rig, Index rows, Index depth, Index cols,
+                                           detail::Transposed transposed, Element element = Element::f32) {
+  const Matrix left = rig.random(rows, depth);
+  const Matrix right = rig.random(depth, cols, element);
+  return {rig.put(transposed == detail::Transposed::left ? left.transposed() : left),
+          rig.put(transposed == detail::Transposed::right ? right.transposed() : right, element), transposed,
+          product(left, right)};
+}
+
+inline constexpr std::array transposes{detail::Transposed::neither, detail::Transposed::left,
+                                       detail::Transposed::right};
+
+/// An fp32 running sum's error grows with both its length and its size.
+inline double sum_tolerance(Index depth) { return 1e-6 + 1e-7 * depth; }
+
+template <Backend B>
+void check_matmul(Rig<B>& rig) {
+  const std::array<std::array<Index, 3>, 14> sizes{{{0, 5, 3},
+                                                    {3, 5, 0},
+                                                    {4, 0, 3},
+                                                    {1, 0, 3},
+                                                    {1, 1, 1},
+                                                    {1, 131, 77},
+                                                    {2, 1, 50},
+                                                    {19, 33, 1},
+                                                    {24, 32, 48},
+                                                    {25, 47, 97},
+                                                    {9, 1301, 51},
+                                                    {811, 9, 19},
+                                                    {7, 600, 530},
+                                                    {75, 90, 113}}};
+  for (const auto& [rows, depth, cols] : sizes) {
+    for (const detail::Transposed transposed : transposes) {
+      for (const Element element : {Element::f32, Element::bf16}) {
+        const auto factors = random_factors(rig, rows, depth, cols, transposed, element);
+        EXPECT_TRUE(rig.near(matmul(rig.backend, {factors.term()}, {}), factors.want, sum_tolerance(depth)))
+            << Shape{rows, depth, cols} << ", transpose " << static_cast<int>(transposed) << ", "
+            << detail::name_of(element);
+      }
+    }
+  }
+}
+
+template <Backend B>
+void check_matmul_of_two_terms(Rig<B>& rig) {
+  using Tensor = typename B::Tensor;
+  // In the deep ones, a block of the depth holds the end of the first term and the start of the second.
+  const std::array<std::array<Index, 4>, 6> sizes{
+      {{1, 40, 3, 21}, {17, 29, 8, 53}, {9, 700, 16, 49}, {9, 5, 700, 18}, {5, 0, 4, 7}, {5, 0, 0, 7}}};
+  for (const auto& [rows, depth, rank, cols] : sizes) {
+    for (std::size_t form = 0; form < 9; ++form) {
+      SCOPED_TRACE(detail::cat(Shape{rows, depth, rank, cols}, ", transposes ", form / 3, " and ", form % 3));
+      const auto base = random_factors(rig, rows, depth, cols, transposes[form / 3],
+                                       form % 2 == 0 ? Element::bf16 : Element::f32);
+      const auto update = random_factors(rig, rows, rank, cols, transposes[form % 3]);
+      const bool has_bias = form % 4 != 0;
+      const Matrix bias = has_bias ? rig.random(1, cols) : Matrix(1, cols);
+      rig.expect_sum((base.want + update.want) * -0.75 + bias, sum_tolerance(depth + rank),
+                     [&](Tensor addend) {
+                       return matmul(rig.backend, {base.term(), update.term()},
+                                     {-0.75F, has_bias ? rig.put(bias) : Tensor{}, std::move(addend)});
+                     });
+    }
+  }
+}
+
+inline Matrix log_softmax(Matrix logits) {
+  for (Index i = 0; i < logits.rows; ++i) {
+    double total = 0;
+    for (Index j = 0; j < logits.cols; ++j) total += std::exp(logits(i, j));
+    for (Index j = 0; j < logits.cols; ++j) logits(i, j) -= std::log(total);
+  }
+  return logits;
+}
+
+template <Backend B>
+void check_head(Rig<B>& rig) {
+  using Tensor = typename B::Tensor;
+  struct Case {
+    Index rows, width, vocabulary;
+    double spread;
+    Element element;
+  };
+  // 801 rows take several chunks, and a spread of 64 gives logits whose exponentials overflow fp32.
+  for (const Case& c :
+       {Case{0, 5, 11, 1, Element::f32}, Case{1, 5, 1, 1, Element::f32}, Case{801, 5, 37, 2, Element::f32},
+        Case{3, 9, 8300, 2, Element::bf16}, Case{6, 9, 50, 64, Element::f32}}) {
+    SCOPED_TRACE(Shape({c.rows, c.width, c.vocabulary}));
+    const Matrix x = rig.random(c.rows, c.width) * c.spread;
+    const Matrix weight = rig.random(c.vocabulary, c.width, c.element);
+    const Matrix d_out = rig.random(c.rows, 1);
+    const Ids targets = rig.random_ids(c.rows, c.vocabulary);
+    const Matrix all = log_softmax(product(x, weight.transposed()));
+    const Matrix want(c.rows, 1, [&](Index i, Index) { return all(i, targets[i]); });
+    const Matrix d_logits(c.rows, c.vocabulary, [&](Index i, Index v) {
+      return d_out(i, 0) * ((v == targets[i] ? 1 : 0) - std::exp(all(i, v)));
+    });
+
+    const double tolerance = 1e-5 * c.spread;
+    const auto backward = [&](Tensor d_weight, bool trains) {
+      return head_backward(rig.backend, rig.put(x), rig.put(weight, c.element), rig.put(targets),
+                           rig.put(d_out), std::move(d_weight), trains);
+    };
+    EXPECT_TRUE(rig.near(head_forward(rig.backend, rig.put(x), rig.put(weight, c.element), rig.put(targets)),
+                         want, tolerance));
+    const auto frozen = backward({}, false);
+    EXPECT_TRUE(rig.near(frozen.log_probs, want, tolerance));
+    EXPECT_TRUE(rig.near(frozen.x, product(d_logits, weight), tolerance));
+    EXPECT_FALSE(frozen.weight);
+    rig.expect_sum(product(d_logits.transposed(), x), tolerance,
+                   [&](Tensor addend) { return backward(std::move(addend), true).weight; });
+  }
+}
+
+template <Backend B>
+void check_most_likely(Rig<B>& rig) {
+  Matrix x = rig.random(5, 8);
+  for (Index j = 0; j < x.cols; ++j) x(4, j) = 0;  // all tie, so the lowest id wins
+  const Matrix weight = rig.random(301, 8);
+  const Matrix logits = product(x, weight.transposed());
+  Ids want;
+  for (auto row = logits.values.begin(); row != logits.values.end(); row += logits.cols) {
+    want.push_back(static_cast<std::int32_t>(std::max_element(row, row + logits.cols) - row));
+  }
+  EXPECT_EQ(rig.get_ids(most_likely(rig.backend, rig.put(x), rig.put(weight))), want);
+
+  const Ids of_nan = rig.get_ids(most_likely(rig.backend, rig.put(filled(1, 8, NAN)), rig.put(weight)));
+  EXPECT_THAT(of_nan, testing::ElementsAre(testing::AllOf(testing::Ge(0), testing::Lt(301))));
+}
+
+}  // namespace lathe::test

@@ -1,0 +1,196 @@
+// The ops that work a row or an element at a time.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <utility>
+#include <vector>
+
+#include "backend/conformance/rig.hpp"
+
+namespace lathe::test {
+
+template <Backend B>
+void check_transfers(Rig<B>& rig) {
+  const B& backend = rig.backend;
+  const Matrix x = rig.random(3, 3001);
+  const auto tensor = rig.put(x);
+  EXPECT_TRUE(rig.near(tensor, x, 0));
+
+  const auto narrow = convert(backend, tensor, Element::bf16);
+  const Matrix rounded = x.map([](double value) { return float(BFloat16(float(value))); });
+  EXPECT_EQ(narrow.element(), Element::bf16);
+  EXPECT_TRUE(rig.near(narrow, rounded, 0));
+  EXPECT_TRUE(rig.near(convert(backend, narrow, Element::f32), rounded, 0));
+
+  std::vector<float> piece(4);
+  read_floats(backend, write_floats(backend, tensor, 4095, std::vector{7.0F, 8.0F}), 4094, piece);
+  EXPECT_THAT(piece, testing::ElementsAre(x.values[4094], 7, 8, x.values[4097]));
+  EXPECT_TRUE(rig.near(tensor, x, 0)) << "a shared tensor was overwritten";
+
+  EXPECT_TRUE(rig.near(zeros(backend, Element::f32, {3, 3001}), Matrix(3, 3001), 0));  // in memory just used
+  for (const Ids& ids : {Ids{}, Ids{-100, 0, 2'000'000'001}}) EXPECT_EQ(rig.get_ids(rig.put(ids)), ids);
+}
+
+template <Backend B>
+void check_gather_and_scatter(Rig<B>& rig) {
+  constexpr Index table_rows = 23;
+  for (const Shape& shape : {Shape{0, 3}, Shape{1, 1}, Shape{40, 37}, Shape{4200, 5}}) {
+    SCOPED_TRACE(shape);
+    const Ids ids = rig.random_ids(shape.rows(), table_rows);
+    const Matrix picks(shape.rows(), table_rows, [&](Index n, Index v) { return ids[n] == v ? 1 : 0; });
+    for (const Element element : {Element::f32, Element::bf16}) {
+      const Matrix table = rig.random(table_rows, shape.cols(), element);
+      EXPECT_TRUE(rig.near(gather_rows(rig.backend, rig.put(table, element), rig.put(ids)),
+                           product(picks, table), 0));
+    }
+    const Matrix x = rig.random(shape.rows(), shape.cols());
+    rig.expect_sum(product(picks.transposed(), x), 2e-5, [&](typename B::Tensor addend) {
+      return scatter_rows(rig.backend, rig.put(x), rig.put(ids), table_rows, std::move(addend));
+    });
+  }
+}
+
+template <Backend B>
+void check_norm(Rig<B>& rig) {
+  using Tensor = typename B::Tensor;
+  for (const auto& [rows, cols] : awkward_sizes) {
+    for (const NormSpec spec : {NormSpec{0.01F, false}, NormSpec{0.01F, true}}) {
+      SCOPED_TRACE(detail::cat(Shape{rows, cols}, spec.centered ? " centered" : ""));
+      const auto mean = [](const Matrix& m) { return sum_of_cols(m) * (1.0 / m.cols); };
+      const auto center = [&](const Matrix& m) { return spec.centered ? m + mean(m) * -1 : m; };
+      const Matrix x = rig.random(rows, cols), d_y = rig.random(rows, cols);
+      const Matrix gain = rig.random(1, cols), bias = rig.random(1, cols);
+      const Matrix inverse =
+          mean(center(x) * center(x)).map([&](double v) { return 1 / std::sqrt(v + spec.epsilon); });
+      const Matrix unit = center(x) * inverse;
+      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put(gain), {}), unit * gain));
+      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put(gain), rig.put(bias)),
+                           unit * gain + bias));
+
+      const auto backward = [&](detail::NormGradients<Tensor> sums, bool trains_gain) {
+        return norm_backward(rig.backend, spec, rig.put(x), rig.put(gain), rig.put(d_y), std::move(sums),
+                             trains_gain);
+      };
+      rig.expect_sum((center(d_y * gain) + unit * mean(d_y * gain * unit) * -1) * inverse, 1e-5,
+                     [&](Tensor addend) { return backward({.x = std::move(addend)}, false).x; });
+      rig.expect_sum(sum_of_rows(d_y * unit), 1e-5,
+                     [&](Tensor addend) { return backward({.gain = std::move(addend)}, true).gain; });
+      EXPECT_FALSE(backward({}, false).gain);
+    }
+  }
+}
+
+inline double activation_of(Activation f, double x) {
+  switch (f) {
+    case Activation::silu:
+      return x / (1 + std::exp(-x));
+    case Activation::gelu:
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
+    case Activation::relu:
+      return std::max(x, 0.0);
+    case Activation::sigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::tanh:
+      return std::tanh(x);
+    case Activation::exp:
+      return std::exp(x);
+    case Activation::log:
+      break;
+  }
+  return std::log(x);
+}
+
+template <Backend B>
+void check_activations(Rig<B>& rig) {
+  using enum Activation;
+  for (const Activation f : {silu, gelu, gelu_tanh, relu, sigmoid, tanh, exp, log}) {
+    for (const double spread : {4.0, f == exp ? 64.0 : 4096.0}) {
+      SCOPED_TRACE(detail::cat("activation ", static_cast<int>(f), " up to ", spread));
+      const Matrix x = rig.random(9, 43).map([&](double v) { return spread * (f == log ? std::abs(v) : v); });
+      const Matrix multiplier = rig.random(9, 43), d_y = rig.random(9, 43);
+      const Matrix y = x.map([&](double v) { return activation_of(f, v); });
+      const Matrix slope =
+          x.map([&](double v) { return (activation_of(f, v + 1e-6) - activation_of(f, v - 1e-6)) / 2e-6; });
+      const auto shared_x = rig.put(x), shared_multiplier = rig.put(multiplier);
+      EXPECT_TRUE(rig.near(activation_forward(rig.backend, f, shared_x, {}), y));
+      EXPECT_TRUE(rig.near(activation_forward(rig.backend, f, shared_x, shared_multiplier), y * multiplier));
+      EXPECT_TRUE(rig.near(activation_backward(rig.backend, f, rig.put(x), {}, rig.put(d_y)).x, d_y * slope));
+      for (const auto& d :
+           {activation_backward(rig.backend, f, shared_x, shared_multiplier, rig.put(d_y)),
+            activation_backward(rig.backend, f, rig.put(x), rig.put(multiplier), rig.put(d_y))}) {
+        EXPECT_TRUE(rig.near(d.x, d_y * multiplier * slope));
+        EXPECT_TRUE(rig.near(d.multiplier, d_y * y));
+      }
+      EXPECT_TRUE(rig.near(shared_x, x, 0));
+      EXPECT_TRUE(rig.near(shared_multiplier, multiplier, 0));
+    }
+  }
+}
+
+template <Backend B>
+void check_dropout(Rig<B>& rig) {
+  constexpr Index rows = 101, cols = 403;
+  const Ids seeds = rig.random_ids(rows, 1 << 30);
+  const auto ones = rig.put(filled(rows, cols, 1));
+  const auto mask = [&](float rate, std::uint32_t site) {
+    return rig.get(apply_dropout(rig.backend, {rate, rig.put(seeds), site}, ones));
+  };
+  const auto zeros_in = [](const Matrix& m) {
+    return double(std::ranges::count(m.values, 0.0)) / double(m.values.size());
+  };
+  for (const float rate : {0.0F, 0.1F, 0.5F, 0.9F}) {
+    SCOPED_TRACE(rate);
+    const Matrix factors = mask(rate, 1);
+    EXPECT_NEAR(zeros_in(factors), rate, 0.01);
+    EXPECT_NEAR(zeros_in(factors + mask(rate, 2)), rate * rate, 0.01) << "sites must drop independently";
+    EXPECT_TRUE(is_near(factors, factors.map([&](double v) { return v == 0 ? 0 : 1 / (1.0 - rate); }), 1e-6));
+
+    // A token's mask follows its seed, wherever in the batch it is.
+    const Matrix x = rig.random(1, cols);
+    EXPECT_TRUE(rig.near(apply_dropout(rig.backend, {rate, rig.put(Ids{seeds[7]}), 1}, rig.put(x)),
+                         Matrix(1, cols, [&](Index, Index c) { return x(0, c) * factors(7, c); })));
+  }
+}
+
+template <Backend B>
+void check_general_ops(Rig<B>& rig) {
+  using Tensor = typename B::Tensor;
+  const B& backend = rig.backend;
+  for (const auto& [rows, cols] : awkward_sizes) {
+    SCOPED_TRACE(Shape({rows, cols}));
+    const Matrix x = rig.random(rows, cols), y = rig.random(rows, cols);
+    const Tensor left = rig.put(x), right = rig.put(y);
+    rig.expect_sum(x * -1.5, 1e-6,
+                   [&](Tensor sum) { return scale_add(backend, left, -1.5F, std::move(sum)); });
+    rig.expect_sum(x * y, 1e-6,
+                   [&](Tensor sum) { return multiply_add(backend, left, right, std::move(sum)); });
+    rig.expect_sum(sum_of_rows(x), 1e-5,
+                   [&](Tensor sum) { return sum_along(backend, left, Axis::rows, std::move(sum)); });
+    rig.expect_sum(sum_of_cols(x), 1e-5,
+                   [&](Tensor sum) { return sum_along(backend, left, Axis::cols, std::move(sum)); });
+    for (const Matrix& part : {rig.random(1, cols), rig.random(rows, 1), rig.random(1, 1), x}) {
+      EXPECT_TRUE(rig.near(broadcast_to(backend, rig.put(part), {rows, cols}), Matrix(rows, cols) + part, 0));
+    }
+  }
+  const Matrix tall = rig.random(2101, 3);
+  EXPECT_TRUE(rig.near(sum_along(backend, rig.put(tall), Axis::rows, {}), sum_of_rows(tall), 2e-5));
+}
+
+template <Backend B>
+void check_blocks(Rig<B>& rig) {
+  const Matrix whole = rig.random(9, 41), block = rig.random(4, 19);
+  const auto shared = rig.put(whole);
+  EXPECT_TRUE(rig.near(read_columns(rig.backend, shared, 22, 19),
+                       Matrix(9, 19, [&](Index i, Index j) { return whole(i, 22 + j); }), 0));
+  const Matrix placed(9, 41,
+                      [&](Index i, Index j) { return i >= 5 && j >= 3 && j < 22 ? block(i - 5, j - 3) : 0; });
+  EXPECT_TRUE(rig.near(add_to_block(rig.backend, shared, 5, 3, rig.put(block)), whole + placed));
+  EXPECT_TRUE(rig.near(add_to_block(rig.backend, rig.put(whole), 5, 3, rig.put(block)), whole + placed));
+  EXPECT_TRUE(rig.near(shared, whole, 0));
+}
+
+}  // namespace lathe::test

@@ -1,0 +1,71 @@
+// Checks every op of backend/concept.hpp against an fp64 reference. A new back end joins with one line:
+//
+//   const bool registered = register_conformance<CudaEngine>("Cuda", [] { return CudaEngine(); });
+#pragma once
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include <gtest/gtest.h>
+
+#include "backend/conformance/attention.hpp"
+#include "backend/conformance/errors.hpp"
+#include "backend/conformance/matmul.hpp"
+#include "backend/conformance/optimizer.hpp"
+#include "backend/conformance/rows.hpp"
+
+namespace lathe::test {
+
+class ConformanceTest : public testing::Test {
+ public:
+  ConformanceTest(std::function<void()> body, std::string why_absent)
+      : body_(std::move(body)), why_absent_(std::move(why_absent)) {}
+
+  void TestBody() override {
+    if (!why_absent_.empty()) GTEST_SKIP() << why_absent_;
+    body_();
+  }
+
+ private:
+  std::function<void()> body_;
+  std::string why_absent_;
+};
+
+/// Adds the suite `Conformance/<name>`. With a `why_absent`, its tests skip and say that.
+template <Backend B>
+bool register_conformance(const std::string& name, const std::function<B()>& make,
+                          const std::string& why_absent = {}) {
+  const std::pair<const char*, void (*)(Rig<B>&)> checks[] = {
+      {"Transfers", check_transfers<B>},
+      {"GatherAndScatter", check_gather_and_scatter<B>},
+      {"Norm", check_norm<B>},
+      {"Matmul", check_matmul<B>},
+      {"MatmulOfTwoTerms", check_matmul_of_two_terms<B>},
+      {"Rotary", check_rotary<B>},
+      {"Attention", check_attention<B>},
+      {"AttentionWithACache", check_attention_with_a_cache<B>},
+      {"AttentionWithDropout", check_attention_with_dropout<B>},
+      {"Activations", check_activations<B>},
+      {"Dropout", check_dropout<B>},
+      {"Head", check_head<B>},
+      {"MostLikely", check_most_likely<B>},
+      {"GeneralOps", check_general_ops<B>},
+      {"Blocks", check_blocks<B>},
+      {"GlobalNorm", check_global_norm<B>},
+      {"AdamW", check_adamw<B>},
+      {"AdamWSparesState", check_adamw_spares_state<B>},
+      {"ShapeErrors", check_shape_errors<B>},
+  };
+  for (const auto& entry : checks) {
+    const auto body = [make, check = entry.second] {
+      Rig<B> rig(make());
+      check(rig);
+    };
+    testing::RegisterTest(("Conformance/" + name).c_str(), entry.first, nullptr, nullptr, __FILE__, __LINE__,
+                          [body, why_absent] { return new ConformanceTest(body, why_absent); });
+  }
+  return true;
+}
+
+}  // namespace lathe::test
