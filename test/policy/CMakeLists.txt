@@ -1,0 +1,27 @@
+# A wrong triple must stop the compiler with one error, which says what to use. The tests call the compiler
+# themselves: a nested build would race with the other tests for the build folder.
+add_library(policy_triple OBJECT triple.cpp)
+target_link_libraries(policy_triple PRIVATE lathe_program)
+add_dependencies(lathe_tests policy_triple)
+
+# Through a file, since add_test drops the options that are for C++ only, OpenMP's among them.
+separate_arguments(flags NATIVE_COMMAND "${CMAKE_CXX_FLAGS}")
+set(compile "${CMAKE_CXX_COMPILER}" ${flags} -std=c++20 -fsyntax-only -w "${CMAKE_CURRENT_SOURCE_DIR}/triple.cpp"
+            "$<TARGET_PROPERTY:policy_triple,COMPILE_OPTIONS>"
+            "-I$<JOIN:$<TARGET_PROPERTY:policy_triple,INCLUDE_DIRECTORIES>,$<SEMICOLON>-I>")
+set(command_file "${CMAKE_CURRENT_BINARY_DIR}/compile-$<CONFIG>.txt")
+file(GENERATE OUTPUT "${command_file}" CONTENT "${compile}" CONDITION $<COMPILE_LANGUAGE:CXX> TARGET policy_triple)
+
+# expect_one_error(NAME TRIPLE MESSAGE [COMPILER_OPTION...])
+function(expect_one_error name triple message)
+  add_test(NAME "WrongTriple.${name}"
+           COMMAND "${CMAKE_COMMAND}" "-DCOMMAND_FILE=${command_file}" "-DOPTIONS=-DTRIPLE=${triple};${ARGN}"
+                   "-DMESSAGE=${message}" -P "${CMAKE_CURRENT_SOURCE_DIR}/ExpectOneError.cmake")
+endfunction()
+
+expect_one_error(Order "fp32,Cpu,Single" "a device, a precision and a parallelism, in that order")
+expect_one_error(NotATag "Cpu,float,Single" "use Trainer<Cpu, fp32, Single>")
+expect_one_error(Device "Tpu,fp32,Single" "no back end for that device: use Cpu")
+expect_one_error(Precision "Cpu,fp16,Single" "no kernels for that precision on that device: use fp32")
+expect_one_error(Parallelism "Cpu,fp32,DDP" "no communicator for that parallelism: use Single")
+expect_one_error(ThroughTrainer "Cuda,bf16,FSDP" "no back end for that device: use Cpu" -DTHROUGH_TRAINER)
