@@ -34,8 +34,8 @@ double worst(float low, float high, const F& error) {
 double ulps(float got, double want) { return std::abs(got - want) / std::ldexp(1.0, std::ilogb(want) - 23); }
 
 TEST(Math, FastExp) {
-  EXPECT_LE(worst(0, 88, [](float x) { return ulps(fast_exp(x), std::exp(double{x})); }), 2);
-  EXPECT_LE(worst(0, 87, [](float x) { return ulps(fast_exp(-x), std::exp(-double{x})); }), 2);
+  EXPECT_LE(worst(0, 88, [](float x) { return ulps(fast_exp(x), std::exp(double{x})); }), 1.3);
+  EXPECT_LE(worst(0, 87, [](float x) { return ulps(fast_exp(-x), std::exp(-double{x})); }), 1.3);
   EXPECT_EQ(fast_exp(0), 1);
   for (const float x : {-88.0F, -1e30F, minus_infinity}) {
     EXPECT_EQ(fast_exp(x), 0);
@@ -47,7 +47,7 @@ TEST(Math, FastSqrt) {
   using Limits = std::numeric_limits<float>;
   EXPECT_LE(worst(2 * Limits::min(), Limits::max(),
                   [](float x) { return ulps(fast_sqrt(x), std::sqrt(double{x})); }),
-            3);
+            1);
   EXPECT_LE(
       worst(0, 2 * Limits::min(), [](float x) { return std::abs(fast_sqrt(x) - std::sqrt(double{x})); }),
       1e-19);

@@ -14,7 +14,8 @@ namespace lathe::detail {
 
 inline constexpr float minus_infinity = -__builtin_huge_valf();
 
-/// e^x within 2 ulp. It is exactly 0 from −88 down, and stops growing at +88.
+/// e^x within 1.3 ulp from −87 to 88. It is exactly 0 from −88 down, and stops growing at +88. It takes a NaN
+/// as ±88, by its sign bit.
 LATHE_KERNEL float fast_exp(float x) {
   constexpr std::int32_t bits_of_88 = 0x42B00000;
   const auto bits = bit_cast<std::int32_t>(x);
@@ -36,7 +37,7 @@ LATHE_KERNEL float fast_exp(float x) {
   return series * bit_cast<float>(exponent << 23);
 }
 
-/// √x within 2 ulp, for finite x ≥ 0: three Newton steps on a first guess of 1/√x.
+/// √x within 1 ulp for normal x > 0, and within 1e-19 below: three Newton steps on a first guess of 1/√x.
 LATHE_KERNEL float fast_sqrt(float x) {
   const float half = 0.5F * x;
   auto inverse = bit_cast<float>(0x5F3759DF - (bit_cast<std::int32_t>(x) >> 1));
@@ -48,7 +49,7 @@ LATHE_KERNEL float fast_sqrt(float x) {
 
 LATHE_KERNEL float sigmoid(float x) { return 1 / (1 + fast_exp(-x)); }
 
-/// Φ(x) within 2e-7, by Abramowitz and Stegun's formula 7.1.26.
+/// Φ(x) within 4e-7, by Abramowitz and Stegun's formula 7.1.26.
 LATHE_KERNEL float normal_cdf(float x) {
   const float t = 1 / (1 + 0.2316419F * Kokkos::fabs(x));
   const float series =
