@@ -5,6 +5,11 @@
 #include <lathe/core/portable.hpp>
 #include <lathe/core/shape.hpp>
 
+#ifdef __clang__  // which warns of each loop that stays scalar, as those that call libm must
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 namespace lathe::detail {
 
 struct VectorLanes {
@@ -56,3 +61,7 @@ struct VectorLanes {
 };
 
 }  // namespace lathe::detail
+
+#ifdef __clang__
+#pragma clang diagnostic pop
+#endif

@@ -8,6 +8,11 @@
 #include <lathe/core/scalar.hpp>
 #include <lathe/core/shape.hpp>
 
+#ifdef __clang__  // which warns of each loop that stays scalar, as those that call libm must
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wpass-failed"
+#endif
+
 namespace lathe::detail {
 
 // A register tile is `tile_rows` × `tile_vectors` sums. With a row of the right side and one broadcast value
@@ -66,24 +71,28 @@ struct Avx512 {
 #undef LATHE_X86_TARGET
 #undef LATHE_WHOLE_VECTORS
 
+// memcpy would give the loads an integer type, and GCC would then spill the AVX-512 tile's operands.
+template <class Vector>
+struct __attribute__((packed, may_alias)) Unaligned {
+  Vector value;
+};
+
 // Vectors go by reference: by value, their calling convention would depend on the instruction set.
 
 template <class Simd>
 LATHE_INLINE void load(typename Simd::Floats& to, const float* from) {
-  __builtin_memcpy(&to, from, sizeof to);
+  to = reinterpret_cast<const Unaligned<typename Simd::Floats>*>(from)->value;
 }
 
 template <class Simd>
 LATHE_INLINE void load(typename Simd::Floats& to, const BFloat16* from) {
-  typename Simd::Halves halves;
-  __builtin_memcpy(&halves, from, sizeof halves);
-  const typename Simd::Words words = __builtin_convertvector(halves, typename Simd::Words) << 16;
-  __builtin_memcpy(&to, &words, sizeof to);
+  const typename Simd::Halves halves = reinterpret_cast<const Unaligned<typename Simd::Halves>*>(from)->value;
+  to = reinterpret_cast<typename Simd::Floats>(__builtin_convertvector(halves, typename Simd::Words) << 16);
 }
 
 template <class Simd>
 LATHE_INLINE void store(float* to, const typename Simd::Floats& from) {
-  __builtin_memcpy(to, &from, sizeof from);
+  reinterpret_cast<Unaligned<typename Simd::Floats>*>(to)->value = from;
 }
 
 }  // namespace lathe::detail
