@@ -351,7 +351,7 @@ TEST(KvCache, GivesTheLastRowsOfAWholePass) {
 }  // namespace lathe::test
 
 // One thread: on a busy machine, waking others for each of these thousands of tiny passes takes many seconds.
-int main(int argc, char** argv) {
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it would rightly fail the run
   testing::InitGoogleMock(&argc, argv);
   const lathe::Runtime runtime({.threads = 1});
   return RUN_ALL_TESTS();

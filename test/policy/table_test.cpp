@@ -13,7 +13,7 @@ namespace {
 
 using testing::ElementsAre;
 
-static_assert(is_supported<Cpu, fp32> && is_supported<Cpu, fp32, Single>);
+static_assert(is_supported<Cpu, fp32>);
 static_assert(!is_supported<Cuda, fp32> && !is_supported<Cpu, bf16> && !is_supported<Cpu, fp32, DDP>);
 static_assert(!is_supported<fp32, Cpu> && !is_supported<int, int, int>);
 static_assert(

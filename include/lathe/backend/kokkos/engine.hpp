@@ -31,12 +31,15 @@ struct MatrixRef {
   Index col_stride = 1;
 
   MatrixRef from(Index row, Index col) const {
-    return {data + (row * row_stride + col * col_stride) * bytes_of(element), element, row_stride, col_stride};
+    return {data + (row * row_stride + col * col_stride) * bytes_of(element), element, row_stride,
+            col_stride};
   }
   MatrixRef transposed() const { return {data, element, col_stride, row_stride}; }
 };
 
-inline MatrixRef matrix_of(const DenseTensor& tensor) { return {tensor.bytes(), tensor.element(), tensor.cols()}; }
+inline MatrixRef matrix_of(const DenseTensor& tensor) {
+  return {tensor.bytes(), tensor.element(), tensor.cols()};
+}
 inline MatrixRef matrix_of(const float* data, Index row_stride) {
   return {reinterpret_cast<const std::byte*>(data), Element::f32, row_stride};
 }
@@ -100,15 +103,16 @@ DenseTensor empty(const E& engine, const Shape& shape) {
   return {engine.arena(), element_of<T>, shape};
 }
 
-/// Room for a result: `candidate` itself if nobody else can see it change.
+/// Room for a result: `candidate` itself if nobody else can see it change. It is not const, so that an op
+/// cannot offer a tensor that it only borrowed.
 template <class T, KernelEngine E>
-DenseTensor reuse_or_empty(const E& engine, const DenseTensor& candidate, const Shape& shape) {
+DenseTensor reuse_or_empty(const E& engine, DenseTensor& candidate, const Shape& shape) {
   return candidate.is_sole_owner() && candidate.shape() == shape ? candidate : empty<T>(engine, shape);
 }
 
 /// Room for a result that `addend`, if there is one, will be added to.
 template <class T, KernelEngine E>
-DenseTensor room_for_sum(const E& engine, const DenseTensor& addend, const Shape& shape) {
+DenseTensor room_for_sum(const E& engine, DenseTensor& addend, const Shape& shape) {
   if (!addend) return empty<T>(engine, shape);
   require_equal("an addend must have the result's rows", shape.rows(), addend.rows());
   require_equal("an addend must have the result's columns", shape.cols(), addend.cols());
@@ -124,8 +128,8 @@ inline Extent extent_of(const DenseTensor& tensor) { return {tensor.rows(), tens
 
 /// out[i] = value(i) + addend[i] for i in [begin, begin + count), with the test for null outside the loop.
 template <class Lanes, class T, class Value>
-LATHE_KERNEL void store_sum(const Lanes& lanes, T* out, const T* addend, Index begin,
-                                              Index count, const Value& value) {
+LATHE_KERNEL void store_sum(const Lanes& lanes, T* out, const T* addend, Index begin, Index count,
+                            const Value& value) {
   if (addend != nullptr) {
     lanes.each(count, [&](int i) { out[begin + i] = T(value(i) + float(addend[begin + i])); });
   } else {
