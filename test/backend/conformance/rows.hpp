@@ -35,7 +35,7 @@ void check_transfers(Rig<B>& rig) {
 
 template <Backend B>
 void check_gather_and_scatter(Rig<B>& rig) {
-  constexpr Index table_rows = 23;
+  constexpr Index table_rows = 263;  // ids of two bytes, which a radix sort takes in two passes
   for (const Shape& shape : {Shape{0, 3}, Shape{1, 1}, Shape{40, 37}, Shape{4200, 5}}) {
     SCOPED_TRACE(shape);
     const Ids ids = rig.random_ids(shape.rows(), table_rows);
