@@ -12,16 +12,12 @@
 namespace cli {
 namespace {
 
-void report_to(Progress& progress, lathe::TrainOptions& options) {
-  options.log = [&](std::string_view message) { progress.say(message); };
-  options.download_progress = [&](const lathe::DownloadProgress& state) { progress.download(state); };
-}
-
 /// Calls `use(trainer, progress)` with the Trainer that the request's device and precision name.
 template <class Use>
 void with_trainer(Request& request, const Use& use) {
   Progress progress;
-  report_to(progress, request.options);
+  request.options.log = [&](std::string_view message) { progress.say(message); };
+  request.options.download_progress = [&](const lathe::DownloadProgress& state) { progress.download(state); };
   lathe::with_policies(request.policies, [&]<class D, class P, class Par>(lathe::Triple<D, P, Par>) {
     const lathe::Runtime runtime({.threads = request.threads});
     lathe::Trainer<D, P, Par> trainer(request.options);
@@ -41,6 +37,33 @@ lathe::Dataset open_data(const std::string& path, const Request& request) {
 
 void print(const lathe::Json& line) {
   std::cout << line.dump(-1, ' ', /*ensure_ascii=*/false, lathe::Json::error_handler_t::replace) << '\n';
+}
+
+void print_preview(const lathe::Preview& preview, const Request& request) {
+  constexpr lathe::Index rows_for_people = 3;
+  const auto& [examples, codec] = preview;
+  const lathe::Index count = std::ssize(examples);
+  for (const lathe::Example& row : std::span(examples).first(
+           std::min(count, request.rows.value_or(request.json ? count : rows_for_people)))) {
+    if (request.json) {
+      print({{"input_ids", row.input_ids}, {"labels", row.labels}});
+    } else {
+      std::cout << "line " << row.line << ": " << row.input_ids.size() << " tokens, " << row.target_count()
+                << " trained\n"
+                << marked_text(row, codec, is_terminal(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr)
+                << "\n\n";
+    }
+  }
+  if (request.json) return;
+
+  lathe::Index tokens = 0, trained = 0, longest = 0;
+  for (const lathe::Example& row : examples) {
+    tokens += std::ssize(row.input_ids);
+    trained += row.target_count();
+    longest = std::max<lathe::Index>(longest, std::ssize(row.input_ids));
+  }
+  std::cout << "rows " << count << ", tokens " << tokens << ", trained " << trained
+            << " (between ⟦ and ⟧), longest row " << longest << '\n';
 }
 
 }  // namespace
@@ -106,35 +129,10 @@ void generate(Request request) {
 }
 
 void show_data(Request request) {
-  constexpr lathe::Index rows_for_people = 3;
   if (request.rows && *request.rows < 0) throw lathe::InputError("--rows must be at least 0");
-  Progress progress;
-  report_to(progress, request.options);
-  const auto [examples, codec] =
-      lathe::preview(request.model, open_data(request.data, request), request.options, request.adapter);
-
-  const lathe::Index count = std::ssize(examples);
-  for (const lathe::Example& row : std::span(examples).first(
-           std::min(count, request.rows.value_or(request.json ? count : rows_for_people)))) {
-    if (request.json) {
-      print({{"input_ids", row.input_ids}, {"labels", row.labels}});
-    } else {
-      std::cout << "line " << row.line << ": " << row.input_ids.size() << " tokens, " << row.target_count()
-                << " trained\n"
-                << marked_text(row, codec, is_terminal(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr)
-                << "\n\n";
-    }
-  }
-  if (request.json) return;
-
-  lathe::Index tokens = 0, trained = 0, longest = 0;
-  for (const lathe::Example& row : examples) {
-    tokens += std::ssize(row.input_ids);
-    trained += row.target_count();
-    longest = std::max<lathe::Index>(longest, std::ssize(row.input_ids));
-  }
-  std::cout << "rows " << count << ", tokens " << tokens << ", trained " << trained
-            << " (between ⟦ and ⟧), longest row " << longest << '\n';
+  with_trainer(request, [&](const auto& trainer, Progress& /*progress*/) {
+    print_preview(trainer.preview(request.model, open_data(request.data, request), request.adapter), request);
+  });
 }
 
 }  // namespace cli

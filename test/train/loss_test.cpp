@@ -101,7 +101,7 @@ TEST(Targets, EosIsTrainedThoughItIsAlsoThePadToken) {
   const Json special = read_json(tiny_model("llama") + "/tokenizer_config.json");
   ASSERT_EQ(special["pad_token"], special["eos_token"]);
   const Dataset data = Dataset::from_rows({{{"text", "Short."}}, {{"text", "A much longer row than the first."}}});
-  const auto [examples, codec] = preview(tiny_model("llama"), data);
+  const auto [examples, codec] = CpuTrainer().preview(tiny_model("llama"), data);
   const Batch batch = collate(examples, std::vector<Index>{0, 1});
   const TokenId eos = codec->tokenizer().find(special["eos_token"].get<std::string>()).value();
   EXPECT_EQ(std::ranges::count(batch.tokens, eos), 2);

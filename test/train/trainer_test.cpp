@@ -39,9 +39,9 @@ TEST_P(Saving, TheOutputFolderAloneReproducesTheTrainingIds) {
   const Dataset chats = Dataset::from_rows({{{"question", "Oak or ash?"}, {"answer", "Ash."}}});
   auto model = trainer.load(folder);
   trainer.fit(model, chats);
-  const Preview saved = preview(out.string(), chats, quiet());
+  const Preview saved = trainer.preview(out.string(), chats);
   EXPECT_TRUE(saved.codec->has_own_template());
-  EXPECT_EQ(saved.examples.at(0).input_ids, preview(folder, chats, quiet()).examples.at(0).input_ids);
+  EXPECT_EQ(saved.examples.at(0).input_ids, trainer.preview(folder, chats).examples.at(0).input_ids);
   EXPECT_EQ(read_json(out / "generation_config.json")["eos_token_id"], Json(model.codec()->stop_tokens()));
 }
 

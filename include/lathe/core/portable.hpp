@@ -9,6 +9,7 @@
 
 // A body that must be compiled inside its caller, so that it takes the caller's instruction set.
 #define LATHE_INLINE __attribute__((always_inline)) inline
+#define LATHE_INLINE_LAMBDA __attribute__((always_inline))
 
 // A kernel's body, or a function that one calls for each element.
 #define LATHE_KERNEL LATHE_HOST_DEVICE LATHE_INLINE

@@ -42,9 +42,7 @@ class Model {
   Generation generation(std::string_view prompt, const GenerateOptions& options = {}) const;
 
   /// The assistant's next turn after `messages`, a list of {"role", "content"}.
-  Generation reply(const Json& messages, const GenerateOptions& options = {}) const {
-    return continue_ids(files_.required_codec().encode_prompt(messages), options, true);
-  }
+  Generation reply(const Json& messages, const GenerateOptions& options = {}) const;
 
   /// Writes a PEFT adapter if the model has LoRA, and otherwise a Hugging Face model, with the tokenizer.
   void save(const fs::path& folder, const SaveOptions& options = {}) const;
@@ -98,6 +96,11 @@ Generation Model<B>::generation(std::string_view prompt, const GenerateOptions& 
     return continue_ids(text.encode_text(prompt), options, false);
   }
   return reply(Json::array({Json::object({{"role", "user"}, {"content", prompt}})}), options);
+}
+
+template <Backend B>
+Generation Model<B>::reply(const Json& messages, const GenerateOptions& options) const {
+  return continue_ids(files_.required_codec().encode_prompt(messages), options, true);
 }
 
 template <Backend B>

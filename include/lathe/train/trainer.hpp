@@ -19,6 +19,11 @@
 
 namespace lathe {
 
+struct Preview {
+  std::vector<Example> examples;
+  std::optional<TextCodec> codec;  ///< to turn their ids back into text
+};
+
 /// A triple that this build lacks does not compile, and the error says what to use.
 template <class Device, class Precision, class Parallelism = Single>
 class Trainer {
@@ -52,6 +57,9 @@ class Trainer {
     return evaluate(model, tokenize(model, data));
   }
 
+  /// The tokens that `fit` would train that model on. It neither downloads nor loads weights.
+  Preview preview(std::string_view name, const Dataset& data, const std::optional<Adapter>& adapter = {}) const;
+
  private:
   using Examples = std::vector<Example>;
 
@@ -74,6 +82,12 @@ auto Trainer<D, P, Par>::open(std::string_view name, const std::optional<Lora>& 
                               const std::optional<Adapter>& adapter) const -> Model {
   if (lora) detail::check(*lora);
   return Model(backend_, detail::ModelFiles::open(name, adapter, options_), lora, options_);
+}
+
+template <class D, class P, class Par>
+Preview Trainer<D, P, Par>::preview(std::string_view name, const Dataset& data, const std::optional<Adapter>& adapter) const {
+  const auto files = detail::ModelFiles::open(name, adapter, options_);
+  return {files.tokenize(data, make_network<Backend>(files.config), options_), files.codec};
 }
 
 template <class D, class P, class Par>

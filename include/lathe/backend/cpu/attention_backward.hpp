@@ -20,7 +20,7 @@ LATHE_INLINE void differentiate_softmax(const AttentionCall<float>& call, const 
     const float* d_out = head.at(call.d_out, query);
     const float expected = VectorLanes::sum(head.size(), [&](int i) { return d_out[i] * out[i]; });
     const float log_total = call.log_totals[head.statistic(query)];
-    const auto finish = [&](int i, float keep) __attribute__((always_inline)) {
+    const auto finish = [&](int i, float keep) LATHE_INLINE_LAMBDA {
       const float weight = fast_exp(scores[i] - log_total);
       scores[i] = weight * keep;
       d_scores[i] = scale * weight * (d_scores[i] * keep - expected);
@@ -60,7 +60,7 @@ inline void differentiate_head(const CpuContext& context, const AttentionCall<fl
     head.for_each_tile(key, [&](const ScoreTile& tile) {
       head.score(tile, call.q, keys_transposed, call.spec.scale, scores);
       head.score(tile, call.d_out, values_transposed, 1, d_scores);
-      context.vectorised([&]() __attribute__((always_inline)) {
+      context.vectorised([&]() LATHE_INLINE_LAMBDA {
         differentiate_softmax(call, head, task.head, tile, scores, d_scores);
       });
 

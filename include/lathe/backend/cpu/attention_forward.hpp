@@ -41,7 +41,7 @@ inline void attend_head(const CpuContext& context, const AttentionCall<float>& c
     const Panels values = head.pack(head.keys(call.v, key), count, head.size(), scratch + block_floats);
     head.for_each_tile(key, [&](const ScoreTile& tile) {
       head.score(tile, call.q, keys, call.spec.scale, scores);
-      context.vectorised([&]() __attribute__((always_inline)) {
+      context.vectorised([&]() LATHE_INLINE_LAMBDA {
         for (Index row = 0; row < tile.rows; ++row) {
           const Index query = tile.query + row;
           float* weights = scores + row * score_stride;
@@ -60,7 +60,7 @@ inline void attend_head(const CpuContext& context, const AttentionCall<float>& c
     });
   }
 
-  context.vectorised([&]() __attribute__((always_inline)) {
+  context.vectorised([&]() LATHE_INLINE_LAMBDA {
     for (Index query = task.first; query < task.end; ++query) {
       const RunningSoftmax state = softmax[query - task.first];
       const float factor = 1 / state.total;

@@ -61,7 +61,7 @@ class CpuEngine {
     run_tasks(label, ceil_div(extent.rows, task_rows), [&](Index task, int /*worker*/) {
       const Index first = task * task_rows;
       const Index end = std::min(first + task_rows, extent.rows);
-      context_->vectorised([&]() __attribute__((always_inline)) {
+      context_->vectorised([&]() LATHE_INLINE_LAMBDA {
         const Kernel local = kernel;  // a copy, which the kernel's stores cannot alias
         for (Index row = first; row < end; ++row) local(row, VectorLanes{});
       });

@@ -31,8 +31,8 @@ struct BlockProduct {
 };
 
 /// Finishes a tile that hangs over the block's edge.
-inline void store_edge(const BlockProduct& block, Index row, Index col, Index rows, Index cols,
-                       const float* sums, Index sums_stride) {
+inline void store_edge(const BlockProduct& block, Index row, Index col, Index rows, Index cols, const float* sums,
+                       Index sums_stride) {
   for (Index i = 0; i < rows; ++i) {
     const Index at = (row + i) * block.out_stride + col;
     for (Index j = 0; j < cols; ++j) {
@@ -44,99 +44,101 @@ inline void store_edge(const BlockProduct& block, Index row, Index col, Index ro
   }
 }
 
+/// `tile_rows` × `vectors` sums. Its loops are unrolled, so that each sum is a register.
 template <class Simd, int vectors>
-LATHE_INLINE void multiply_tile(const BlockProduct& block, Index row, Index col, const float* right) {
+class Tile {
+ public:
+  LATHE_INLINE static void compute(const BlockProduct& block, Index row, Index col, const float* right) {
+    Tile tile;
+    const float* const out = block.out + row * block.out_stride + col;
+    tile.for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA {
+      sum = Floats{};
+      if (j % 16 == 0) __builtin_prefetch(out + i * block.out_stride + j, 1);
+    });
+    for (const LeftSlice& slice : block.left) {
+      tile.accumulate(slice, row, std::min<Index>(height, block.rows - row), right);
+      right += slice.depth * panel_width;
+    }
+    tile.finish(block, row, col);
+  }
+
+ private:
   using Floats = typename Simd::Floats;
-  constexpr int height = Simd::tile_rows;
-  constexpr int lanes = Simd::lanes;
-  const Index rows = std::min<Index>(height, block.rows - row);
-  const Index corner = row * block.out_stride + col;
+  static constexpr int height = Simd::tile_rows;
+  static constexpr int width = vectors * Simd::lanes;
+  static constexpr int panel_width = Simd::tile_vectors * Simd::lanes;
 
-  Floats sums[height][vectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < height; ++i) {
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) {
-      sums[i][v] = Floats{};
-      if (v * lanes % 16 == 0) __builtin_prefetch(block.out + corner + i * block.out_stride + v * lanes, 1);
-    }
-  }
-
-  for (const LeftSlice& slice : block.left) {
-    const float* left[height];  // past the edge, the last row stands in
-#pragma GCC unroll 8
-    for (int i = 0; i < height; ++i)
-      left[i] = slice.data + (row + std::min<Index>(i, rows - 1)) * slice.row_stride;
-    const Index step = slice.depth_stride;
-    const float* const end = right + slice.depth * Simd::tile_vectors * lanes;
-    for (Index k = 0; right != end; k += step, right += Simd::tile_vectors * lanes) {
-      Floats factors[vectors];
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) load<Simd>(factors[v], right + v * lanes);
-#pragma GCC unroll 8
-      for (int i = 0; i < height; ++i) {
-#pragma GCC unroll 4
-        for (int v = 0; v < vectors; ++v) sums[i][v] += left[i][k] * factors[v];
-      }
-    }
-  }
-
-  const float scale = block.scale;
-  if (rows < height || col + vectors * lanes > block.cols) {
-    float edge[height][vectors * lanes];
+  /// Calls `use(sum, row, first column)`.
+  template <class Use>
+  LATHE_INLINE void for_each(const Use& use) {
 #pragma GCC unroll 8
     for (int i = 0; i < height; ++i) {
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) store<Simd>(edge[i] + v * lanes, sums[i][v] * scale);
-    }
-    store_edge(block, row, col, rows, std::min<Index>(vectors * lanes, block.cols - col), edge[0],
-               vectors * lanes);
-    return;
-  }
-#pragma GCC unroll 8
-  for (int i = 0; i < height; ++i) {
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) {
-      const Index at = corner + i * block.out_stride + v * lanes;
-      Floats value = sums[i][v] * scale;
-      Floats extra;
-      if (block.bias != nullptr) {
-        load<Simd>(extra, block.bias + col + v * lanes);
-        value += extra;
-      }
-      if (block.addend != nullptr) {
-        load<Simd>(extra, block.addend + at);
-        value += extra;
-      }
-      store<Simd>(block.out + at, value);
+      for (int v = 0; v < vectors; ++v) use(sums_[i][v], i, v * Simd::lanes);
     }
   }
-}
 
-/// Takes the narrowest tile that covers the columns that are left.
-template <class Simd, int vectors = Simd::tile_vectors>
-LATHE_INLINE void multiply_fitting_tile(const BlockProduct& block, Index row, Index col, const float* right) {
-  if constexpr (vectors > 1) {
-    if (block.cols - col <= (vectors - 1) * Simd::lanes) {
-      return multiply_fitting_tile<Simd, vectors - 1>(block, row, col, right);
+  LATHE_INLINE void accumulate(const LeftSlice& slice, Index row, Index rows, const float* right) {
+    const float* left[height];  // past the edge, the last row stands in
+#pragma GCC unroll 8
+    for (int i = 0; i < height; ++i) left[i] = slice.data + (row + std::min<Index>(i, rows - 1)) * slice.row_stride;
+    const Index step = slice.depth_stride;
+    const float* const end = right + slice.depth * panel_width;
+    for (Index k = 0; right != end; k += step, right += panel_width) {
+      Floats factors[vectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) load<Simd>(factors[v], right + v * Simd::lanes);
+      for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA { sum += left[i][k] * factors[j / Simd::lanes]; });
     }
   }
-  multiply_tile<Simd, vectors>(block, row, col, right);
+
+  LATHE_INLINE void add(const float* from, Index stride) {
+    for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA {
+      Floats extra;
+      load<Simd>(extra, from + i * stride + j);
+      sum += extra;
+    });
+  }
+
+  LATHE_INLINE void write(float* to, Index stride) {
+    for_each([&](const Floats& sum, int i, int j) LATHE_INLINE_LAMBDA { store<Simd>(to + i * stride + j, sum); });
+  }
+
+  LATHE_INLINE void finish(const BlockProduct& block, Index row, Index col) {
+    if (block.scale != 1) for_each([&](Floats& sum, int, int) LATHE_INLINE_LAMBDA { sum *= block.scale; });
+    if (row + height > block.rows || col + width > block.cols) {
+      float edge[height * width];
+      write(edge, width);
+      return store_edge(block, row, col, std::min<Index>(height, block.rows - row), std::min<Index>(width, block.cols - col), edge, width);
+    }
+    const Index corner = row * block.out_stride + col;
+    if (block.bias != nullptr) add(block.bias + col, 0);
+    if (block.addend != nullptr) add(block.addend + corner, block.out_stride);
+    write(block.out + corner, block.out_stride);
+  }
+
+  Floats sums_[height][vectors];
+};
+
+/// Takes the narrowest tile that covers the columns that are left. Each is a function of its own: with a loop
+/// around it, GCC runs out of registers.
+template <class Simd, int vectors = Simd::tile_vectors>
+void multiply_tile(const BlockProduct& block, Index row, Index col, const float* right) {
+  if constexpr (vectors > 1) {
+    if (block.cols - col <= (vectors - 1) * Simd::lanes) return multiply_tile<Simd, vectors - 1>(block, row, col, right);
+  }
+  Simd::run([&]() LATHE_INLINE_LAMBDA { Tile<Simd, vectors>::compute(block, row, col, right); });
 }
 
 /// A strip of the left side stays in the first cache while the panels stream from the second.
 template <class Simd>
-void multiply_block(const BlockProduct& given) {
-  Simd::run([&]() __attribute__((always_inline)) {
-    const BlockProduct block = given;  // a copy, which no store to `out` can alias
-    for (Index row = 0; row < block.rows; row += Simd::tile_rows) {
-      const float* right = block.right.data;
-      for (Index col = 0; col < block.cols;
-           col += Simd::tile_vectors * Simd::lanes, right += block.right.stride) {
-        multiply_fitting_tile<Simd>(block, row, col, right);
-      }
+void multiply_block(const BlockProduct& block) {
+  for (Index row = 0; row < block.rows; row += Simd::tile_rows) {
+    const float* right = block.right.data;
+    for (Index col = 0; col < block.cols; col += block.right.width, right += block.right.stride) {
+      multiply_tile<Simd>(block, row, col, right);
     }
-  });
+  }
 }
 
 /// One instruction set's matrix kernels. GEMM and attention are compiled once, on top of these.
