@@ -29,7 +29,5 @@ target_compile_definitions(cli_command_test PRIVATE LATHE_COMMAND="$<TARGET_FILE
                                                     LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>")
 add_dependencies(cli_command_test lathe_cli fine_tune)
 
-if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/policy/CMakeLists.txt")
 add_subdirectory(policy)
-endif()
 include(HeaderCheck.cmake)

@@ -1,6 +1,4 @@
 // The built command, as a shell runs it.
-#include <sys/wait.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
@@ -8,6 +6,7 @@
 #include <vector>
 
 #include <gmock/gmock.h>
+#include <sys/wait.h>
 
 #include <lathe/io/json.hpp>
 
@@ -39,14 +38,17 @@ class Command : public testing::Test {
   Command() {
     fs::copy(fixture("models/llama"), here / "model");
     fs::copy(fixture("models/rows.jsonl"), here / "rows.jsonl");
-    here.write("chats.jsonl", R"({"question": "Oak or ash?", "answer": "Ash, \u001b[2J always."})" "\n");
+    here.write("chats.jsonl", R"({"question": "Oak or ash?", "answer": "Ash, \u001b[2J always."})"
+                              "\n");
   }
 
-  Outcome run(const std::string& arguments, const std::string& program = LATHE_COMMAND, const std::string& environment = "") const {
-    const std::string line = "cd '" + here.path().string() + "' && HF_HOME=hub HF_HUB_OFFLINE=1 " + environment + " '" + program +
-                             "' >stdout 2>stderr " + arguments;
+  Outcome run(const std::string& arguments, const std::string& program = LATHE_COMMAND,
+              const std::string& environment = "") const {
+    const std::string line = "cd '" + here.path().string() + "' && HF_HOME=hub HF_HUB_OFFLINE=1 " +
+                             environment + " '" + program + "' >stdout 2>stderr " + arguments;
     const int status = std::system(line.c_str());
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"), file_text(here / "stderr")};
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"),
+            file_text(here / "stderr")};
   }
 
   Outcome succeed(const std::string& arguments) const {
@@ -69,7 +71,8 @@ class Command : public testing::Test {
 };
 
 TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
-  const Outcome trained = succeed(train + "--lora_r=4 --max_steps 6 --learning-rate 1e-2 --eval-data rows.jsonl");
+  const Outcome trained =
+      succeed(train + "--lora_r=4 --max_steps 6 --learning-rate 1e-2 --eval-data rows.jsonl");
   EXPECT_THAT(trained.err, testing::ContainsRegex("step 1/6  loss [0-9.]+  [0-9]+ tokens/s  [0-9:]+ left"));
   EXPECT_THAT(trained.out, HasSubstr("saved the adapter in out"));
 
@@ -79,7 +82,8 @@ TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
   for (const char* key : {"loss", "grad_norm", "learning_rate", "tokens_per_second", "peak_memory_bytes"}) {
     EXPECT_GT(steps[0].at(key).get<double>(), 0) << key;
   }
-  const Json evaluated = Json::parse(succeed("eval --model model --adapter out --data rows.jsonl --json").out);
+  const Json evaluated =
+      Json::parse(succeed("eval --model model --adapter out --data rows.jsonl --json").out);
   EXPECT_EQ(evaluated["loss"], steps[5]["eval_loss"]);
   EXPECT_LT(evaluated["loss"].get<double>(), steps[0]["loss"].get<double>());
   EXPECT_DOUBLE_EQ(evaluated["perplexity"].get<double>(), std::exp(evaluated["loss"].get<double>()));
@@ -96,13 +100,15 @@ TEST_F(Command, TheThreadCountChangesNoBit) {
 }
 
 TEST_F(Command, TheInstructionSetCanBeCapped) {
-  EXPECT_THAT(run(train + "--max-steps 1", LATHE_COMMAND, "LATHE_MAX_ISA=portable").err, HasSubstr("cpu (portable"));
+  EXPECT_THAT(run(train + "--max-steps 1", LATHE_COMMAND, "LATHE_MAX_ISA=portable").err,
+              HasSubstr("cpu (portable"));
   EXPECT_EQ(run("eval --model model --data rows.jsonl", LATHE_COMMAND, "LATHE_MAX_ISA=sse").status, 2);
 }
 
 TEST_F(Command, GeneratesTheReferenceTokens) {
   const Json want = read_json(fixture("models/llama/reference/values.json"));
-  const std::string generate = "generate --model model --raw --max-new-tokens 24 --prompt '" + want["prompt"].get<std::string>() + "'";
+  const std::string generate =
+      "generate --model model --raw --max-new-tokens 24 --prompt '" + want["prompt"].get<std::string>() + "'";
   const Json got = Json::parse(succeed(generate + " --json").out);
   EXPECT_EQ(got["ids"], want["greedy_ids"]);
   EXPECT_EQ(succeed(generate).out, got["text"].get<std::string>() + "\n");
@@ -110,8 +116,10 @@ TEST_F(Command, GeneratesTheReferenceTokens) {
 
 TEST_F(Command, DataShowsTheTrainedTokensWithoutWeights) {
   fs::remove(here / "model/model.safetensors");
-  EXPECT_THAT(succeed("data --model model --data chats.jsonl").out, HasSubstr("assistant\n⟦Ash, \\x1b[2J always.<|im_end|>⟧"));
-  EXPECT_EQ(json_lines(succeed("data --model model --data rows.jsonl --jsonl").out), json_lines(file_text(here / "rows.jsonl")));
+  EXPECT_THAT(succeed("data --model model --data chats.jsonl").out,
+              HasSubstr("assistant\n⟦Ash, \\x1b[2J always.<|im_end|>⟧"));
+  EXPECT_EQ(json_lines(succeed("data --model model --data rows.jsonl --jsonl").out),
+            json_lines(file_text(here / "rows.jsonl")));
 }
 
 TEST_F(Command, RefusesAMissingModel) {
@@ -164,11 +172,13 @@ TEST_F(Command, KeepsAnExistingOutputFolder) {
 TEST_F(Command, ReportsARowThatTruncationEmpties) {
   LATHE_SKIP_WITHOUT_PUBLIC_DATA();
   LATHE_SKIP_WITHOUT_HUB_MODELS();
-  const std::string line = "'" LATHE_COMMAND "' eval --json --model openai-community/gpt2 --max-length 256 --data '" +
-                           public_data("cases/bad-answer-truncated.jsonl").string() + "' >" + (here / "stdout").string() +
-                           " 2>" + (here / "stderr").string();
+  const std::string line = "'" LATHE_COMMAND
+                           "' eval --json --model openai-community/gpt2 --max-length 256 --data '" +
+                           public_data("cases/bad-answer-truncated.jsonl").string() + "' >" +
+                           (here / "stdout").string() + " 2>" + (here / "stderr").string();
   ASSERT_EQ(std::system(line.c_str()), 0);
-  EXPECT_THAT(file_text(here / "stderr"), testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
+  EXPECT_THAT(file_text(here / "stderr"),
+              testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
   EXPECT_GT(read_json(here / "stdout")["loss"].get<double>(), 0);
 }
 

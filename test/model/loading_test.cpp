@@ -12,7 +12,9 @@ class Loading : public testing::Test {
   TempDir scratch;
   CpuTrainer trainer{quiet()};
 
-  double loss_of(const std::string& folder) const { return trainer.evaluate(trainer.load(folder), uneven_rows()).loss; }
+  double loss_of(const std::string& folder) const {
+    return trainer.evaluate(trainer.load(folder), uneven_rows()).loss;
+  }
 
   auto loading(const std::string& model, const Json& changes) {
     return [this, folder = altered_copy(scratch, model, changes)] { trainer.load(folder); };
@@ -58,35 +60,43 @@ TEST_F(Loading, ReadsTheRopeOfTransformers4And5Alike) {
 }
 
 TEST_F(Loading, LinearRopeScalingDividesEveryFrequency) {
-  const auto frequencies = [](const Json& config) { return detail::rope_frequencies(ModelConfig({config, "config"}), 4, 16); };
+  const auto frequencies = [](const Json& config) {
+    return detail::rope_frequencies(ModelConfig({config, "config"}), 4, 16);
+  };
   EXPECT_THAT(frequencies({{"rope_scaling", {{"type", "linear"}, {"factor", 4}}}}),
               testing::ElementsAre(testing::FloatEq(0.25F), testing::FloatEq(0.0025F)));
 }
 
 TEST_F(Loading, RefusesAConfigByTheKeyAtFault) {
-  EXPECT_THAT(loading("llama", {{"model_type", "mamba"}}), refuses_with("config.json", "mamba", "llama and gpt2"));
-  EXPECT_THAT(loading("llama", {{"rope_parameters", {{"rope_type", "yarn"}}}}), refuses_with("rope_type", "yarn"));
+  EXPECT_THAT(loading("llama", {{"model_type", "mamba"}}),
+              refuses_with("config.json", "mamba", "llama and gpt2"));
+  EXPECT_THAT(loading("llama", {{"rope_parameters", {{"rope_type", "yarn"}}}}),
+              refuses_with("rope_type", "yarn"));
   EXPECT_THAT(loading("llama", {{"partial_rotary_factor", 0.5}}), refuses_with("partial_rotary_factor"));
   EXPECT_THAT(loading("llama", {{"hidden_act", "mish"}}), refuses_with("hidden_act", "mish"));
   EXPECT_THAT(loading("llama", {{"hidden_size", nullptr}}), refuses_with("hidden_size", "missing"));
   EXPECT_THAT(loading("llama", {{"num_attention_heads", 0}}), refuses_with("num_attention_heads"));
   EXPECT_THAT(loading("llama", {{"num_key_value_heads", 4}}), refuses_with("multiple"));
   EXPECT_THAT(loading("llama", {{"num_hidden_layers", 1000000}}), refuses_with("num_hidden_layers", "1024"));
-  EXPECT_THAT(loading("llama", {{"quantization_config", {{"bits", 4}}}}), refuses_with("quantization_config"));
+  EXPECT_THAT(loading("llama", {{"quantization_config", {{"bits", 4}}}}),
+              refuses_with("quantization_config"));
   EXPECT_THAT(loading("gpt2", {{"add_cross_attention", true}}), refuses_with("add_cross_attention"));
   EXPECT_THAT(loading("gpt2", {{"attn_pdrop", 1}}), refuses_with("attn_pdrop"));
 }
 
 TEST_F(Loading, RefusesWeightsThatDoNotFitTheConfig) {
-  EXPECT_THAT(loading("llama", {{"intermediate_size", 84}}), refuses_with("model.safetensors", "gate_proj", "(84, 60)"));
+  EXPECT_THAT(loading("llama", {{"intermediate_size", 84}}),
+              refuses_with("model.safetensors", "gate_proj", "(84, 60)"));
   EXPECT_THAT(loading("llama", {{"num_hidden_layers", 3}}), refuses_with("lack", "model.layers.2."));
-  EXPECT_THAT(loading("llama-untied", {{"tie_word_embeddings", true}}), refuses_with("lm_head.weight", "differ"));
+  EXPECT_THAT(loading("llama-untied", {{"tie_word_embeddings", true}}),
+              refuses_with("lm_head.weight", "differ"));
 }
 
 TEST_F(Loading, SaysWhichTensorsItLeavesOut) {
   std::string said;
-  CpuTrainer({.log = [&](std::string_view message) { said += message; }})
-      .load(altered_copy(scratch, "llama", {{"num_hidden_layers", 1}}));
+  CpuTrainer({.log = [&](std::string_view message) {
+    said += message;
+  }}).load(altered_copy(scratch, "llama", {{"num_hidden_layers", 1}}));
   EXPECT_THAT(said, testing::HasSubstr("model.layers.1."));
 }
 
@@ -99,7 +109,8 @@ TEST_F(Loading, RefusesDamagedValues) {
 
 TEST_F(Loading, TakesGpt2WithoutItsPrefixAndWithBothTiedNames) {
   const std::string folder = with_tensors("gpt2", [](auto& tensors) {
-    for (const auto& [name, tensor] : std::exchange(tensors, {})) tensors[name.substr(name.find('.') + 1)] = tensor;
+    for (const auto& [name, tensor] : std::exchange(tensors, {}))
+      tensors[name.substr(name.find('.') + 1)] = tensor;
     tensors["lm_head.weight"] = tensors.at("wte.weight");
     tensors["h.0.attn.bias"] = {{1}, {1}};
   });
@@ -139,7 +150,8 @@ TEST_F(Loading, LoraStartsAsTheBaseModelAndTrainsOnlyItsTargets) {
   for (const auto& named : model.network().named_parameters()) {
     if (named.parameter.trainable()) trained.push_back(named.name);
   }
-  EXPECT_THAT(trained, testing::AllOf(testing::SizeIs(4), testing::Each(testing::HasSubstr(".attn.c_proj.lora_"))));
+  EXPECT_THAT(trained,
+              testing::AllOf(testing::SizeIs(4), testing::Each(testing::HasSubstr(".attn.c_proj.lora_"))));
 }
 
 TEST_F(Loading, RsLoraScalesByTheRootOfTheRank) {

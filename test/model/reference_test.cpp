@@ -55,7 +55,8 @@ TEST_P(TinyModel, HasTheLossOfTransformers) {
 
 TEST_P(TinyModel, HasTheLossOfPeft) {
   const CpuTrainer trainer;
-  EXPECT_NEAR(trainer.evaluate(trainer.load(folder, adapter), uneven_rows()).loss, want["adapter_loss"].get<double>(), 1e-5);
+  EXPECT_NEAR(trainer.evaluate(trainer.load(folder, adapter), uneven_rows()).loss,
+              want["adapter_loss"].get<double>(), 1e-5);
 }
 
 TEST_P(TinyModel, HasTheGradientsOfPyTorch) {
@@ -92,7 +93,9 @@ TEST_P(TinyModel, FollowsLora) {
 }
 
 class HubModel : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(, HubModel, testing::Values("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"), test_name);
+INSTANTIATE_TEST_SUITE_P(, HubModel,
+                         testing::Values("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+                         test_name);
 
 TEST_P(HubModel, HasTheLossAndTheTokensOfTransformers) {
   LATHE_SKIP_WITHOUT_HUB_MODELS();
@@ -100,7 +103,8 @@ TEST_P(HubModel, HasTheLossAndTheTokensOfTransformers) {
   const CpuTrainer trainer;
   const auto model = trainer.load(GetParam());
   const auto ids = want["input_ids"].get<std::vector<TokenId>>();
-  EXPECT_NEAR(trainer.evaluate(model, Dataset::from_examples({{ids, ids}})).loss, want["loss"].get<double>(), 1e-4);
+  EXPECT_NEAR(trainer.evaluate(model, Dataset::from_examples({{ids, ids}})).loss, want["loss"].get<double>(),
+              1e-4);
   EXPECT_EQ(greedy_ids(model, want), want["greedy_ids"].get<std::vector<TokenId>>());
 }
 

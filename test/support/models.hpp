@@ -46,7 +46,8 @@ inline Values weights_of(const CpuTrainer::Model& model) {
 inline Values take_gradients(const CpuTrainer::Model& model) {
   Values values;
   for (const auto& named : model.network().named_parameters()) {
-    if (named.parameter.trainable()) values[named.name] = values_of(model.backend(), named.parameter.gradient().take());
+    if (named.parameter.trainable())
+      values[named.name] = values_of(model.backend(), named.parameter.gradient().take());
   }
   return values;
 }
@@ -73,7 +74,8 @@ inline std::vector<StepMetrics> steps_of(CpuTrainer trainer, CpuTrainer::Model& 
 }
 
 /// A copy of a fixture's folder, whose JSON `file` has `changes` merged in. A null removes a key.
-inline std::string altered_copy(const TempDir& scratch, const std::string& folder, const Json& changes = Json::object(),
+inline std::string altered_copy(const TempDir& scratch, const std::string& folder,
+                                const Json& changes = Json::object(),
                                 const std::string& file = "config.json") {
   const fs::path copy = scratch / "copy";
   fs::remove_all(copy);

@@ -11,7 +11,8 @@ namespace {
 Values loss_and_gradients(const CpuTrainer::Model& model, Index batch_rows) {
   const std::vector<Example> examples = uneven_examples();
   std::vector<Batch> batches;
-  for (const auto& rows : Sampler(8, {batch_rows, 8 / batch_rows}).micro_batches(0)) batches.push_back(collate(examples, rows));
+  for (const auto& rows : Sampler(8, {batch_rows, 8 / batch_rows}).micro_batches(0))
+    batches.push_back(collate(examples, rows));
   const auto loss = accumulate_gradients(model.backend(), model.network(), batches, RandomKey(3));
   Values values = take_gradients(model);
   values["loss"] = values_of(model.backend(), loss);
@@ -40,7 +41,9 @@ TEST_P(Loss, NorDoesItWithDropout) {
   const CpuTrainer noisy({.dropout = 0.2});
   expect_the_same_for_any_split(noisy.load(folder));
   expect_the_same_for_any_split(CpuTrainer().load(folder, Adapter{folder + "/reference/adapter", 0.3}));
-  EXPECT_GT(relative_error(loss_and_gradients(noisy.load(folder), 8), loss_and_gradients(CpuTrainer().load(folder), 8)), 1e-2);
+  EXPECT_GT(relative_error(loss_and_gradients(noisy.load(folder), 8),
+                           loss_and_gradients(CpuTrainer().load(folder), 8)),
+            1e-2);
 }
 
 TEST_P(Loss, AnEpochsShortLastWindowIsAStepOfItsOwnRows) {
@@ -80,13 +83,16 @@ TEST_P(Loss, EvaluationIsTheSumOverTokensAtAnyBatchSize) {
     tokens += row.target_count();
   }
   for (const Index batch_rows : {1, 3, 7}) {
-    const Evaluation got = CpuTrainer({.per_device_eval_batch_size = batch_rows}).evaluate(model, Dataset::from_examples(seven));
+    const Evaluation got =
+        CpuTrainer({.per_device_eval_batch_size = batch_rows}).evaluate(model, Dataset::from_examples(seven));
     EXPECT_NEAR(got.loss / (sum / tokens), 1, 1e-5);
     EXPECT_EQ(got.tokens, tokens);
   }
 }
 
-Json chat(const std::string& question, const std::string& answer) { return {{"question", question}, {"answer", answer}}; }
+Json chat(const std::string& question, const std::string& answer) {
+  return {{"question", question}, {"answer", answer}};
+}
 
 TEST(Targets, ARunWithEveryAnswerCutOffFailsAndSavesNothing) {
   const TempDir scratch;
@@ -100,7 +106,8 @@ TEST(Targets, ARunWithEveryAnswerCutOffFailsAndSavesNothing) {
 TEST(Targets, EosIsTrainedThoughItIsAlsoThePadToken) {
   const Json special = read_json(tiny_model("llama") + "/tokenizer_config.json");
   ASSERT_EQ(special["pad_token"], special["eos_token"]);
-  const Dataset data = Dataset::from_rows({{{"text", "Short."}}, {{"text", "A much longer row than the first."}}});
+  const Dataset data =
+      Dataset::from_rows({{{"text", "Short."}}, {{"text", "A much longer row than the first."}}});
   const auto [examples, codec] = CpuTrainer().preview(tiny_model("llama"), data);
   const Batch batch = collate(examples, std::vector<Index>{0, 1});
   const TokenId eos = codec->tokenizer().find(special["eos_token"].get<std::string>()).value();
@@ -118,7 +125,9 @@ CpuTrainer::Model overfitted(const std::string& name, const Dataset& data) {
 
 // The llama's end-of-turn token is not its eos, and the gpt2 takes the plain template.
 TEST_P(Loss, AnOverfittedModelGivesItsAnswerAndStops) {
-  const auto model = overfitted(GetParam(), Dataset::from_rows({chat("Who turns the wood?", "The lathe does."), chat("And then?", "Sand it.")}));
+  const auto model = overfitted(
+      GetParam(),
+      Dataset::from_rows({chat("Who turns the wood?", "The lathe does."), chat("And then?", "Sand it.")}));
   const Generation reply = model.generation("Who turns the wood?");
   EXPECT_EQ(reply.text, "The lathe does.");
   EXPECT_TRUE(reply.stopped);

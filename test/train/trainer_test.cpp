@@ -32,7 +32,8 @@ TEST_P(Saving, AnAdapterComesBackWithTheSameBits) {
   const auto again = trainer.load(folder, Adapter{out});
   EXPECT_EQ(weights_of(again), weights_of(model));
   EXPECT_EQ(trainer.evaluate(again, uneven_rows()).loss, trainer.evaluate(model, uneven_rows()).loss);
-  EXPECT_LT(trainer.evaluate(again, uneven_rows()).loss, trainer.evaluate(trainer.load(folder), uneven_rows()).loss);
+  EXPECT_LT(trainer.evaluate(again, uneven_rows()).loss,
+            trainer.evaluate(trainer.load(folder), uneven_rows()).loss);
 }
 
 TEST_P(Saving, TheOutputFolderAloneReproducesTheTrainingIds) {
@@ -50,7 +51,8 @@ TEST(OutputFolder, IsNeverOverwrittenUnasked) {
   const CpuTrainer early(quiet({.output_dir = scratch.path(), .max_steps = 1}));
   auto model = early.load(tiny_model("llama"));
   const fs::path notes = scratch.write("notes.txt", "mine");
-  EXPECT_THAT([&] { CpuTrainer({.output_dir = scratch.path()}); }, refuses_with("not empty", "--overwrite-output-dir"));
+  EXPECT_THAT([&] { CpuTrainer({.output_dir = scratch.path()}); },
+              refuses_with("not empty", "--overwrite-output-dir"));
   EXPECT_THAT([&] { early.fit(model, uneven_rows()); }, refuses_with("not empty"));
   EXPECT_THAT([&] { model.save(scratch.path()); }, refuses_with("not empty"));
   EXPECT_THAT([&] { model.save(notes, {.overwrite = true}); }, refuses_with("is a file"));
@@ -66,8 +68,8 @@ TEST(OutputFolder, OverwritingLeavesNoOldResultButKeepsOtherFiles) {
   trainer.load(tiny_model("gpt2")).save(scratch.path(), {.overwrite = true});
   std::set<std::string> names;
   for (const auto& file : fs::directory_iterator(scratch.path())) names.insert(file.path().filename());
-  EXPECT_THAT(names, testing::ElementsAre("config.json", "generation_config.json", "model.safetensors", "notes.txt",
-                                          "tokenizer.json", "tokenizer_config.json"));
+  EXPECT_THAT(names, testing::ElementsAre("config.json", "generation_config.json", "model.safetensors",
+                                          "notes.txt", "tokenizer.json", "tokenizer_config.json"));
 }
 
 TEST(OutputFolder, CannotBeTheModelsOwn) {
@@ -79,7 +81,8 @@ TEST(OutputFolder, CannotBeTheModelsOwn) {
 
 TEST(Training, RepeatsForOneSeedAndDiffersForAnother) {
   const auto trained = [](std::uint64_t seed) {
-    const CpuTrainer trainer(quiet({.max_steps = 5, .per_device_train_batch_size = 3, .seed = seed, .dropout = 0.1}));
+    const CpuTrainer trainer(
+        quiet({.max_steps = 5, .per_device_train_batch_size = 3, .seed = seed, .dropout = 0.1}));
     auto model = trainer.load(tiny_model("gpt2"), Lora{.dropout = 0.1});
     trainer.fit(model, uneven_rows());
     return weights_of(model);
@@ -110,7 +113,8 @@ TEST(Training, ADivergedRunFailsAndSavesNoModel) {
   const TempDir scratch;
   const CpuTrainer trainer(quiet({.output_dir = scratch / "out", .learning_rate = 1e30, .max_steps = 9}));
   auto model = trainer.load(tiny_model("gpt2"));
-  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, testing::ThrowsMessage<Error>(HasSubstr("diverged at step")));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); },
+              testing::ThrowsMessage<Error>(HasSubstr("diverged at step")));
   EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
 }
 
@@ -128,7 +132,8 @@ TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {
   EXPECT_THAT(fitting({.num_train_epochs = 1e30}), refuses_with("at most"));
   EXPECT_THAT(fitting({.max_length = 257}), refuses_with("max_length", "256 positions"));
   EXPECT_THAT(fitting({.eval_steps = 2}), refuses_with("eval_steps", "no effect"));
-  EXPECT_THAT(fitting({.lr_scheduler_type = ScheduleType::constant, .warmup_steps = 2}), refuses_with("constant_with_warmup"));
+  EXPECT_THAT(fitting({.lr_scheduler_type = ScheduleType::constant, .warmup_steps = 2}),
+              refuses_with("constant_with_warmup"));
 }
 
 TEST(Options, TheScheduleRoundsEpochsAndWarmUpUpwards) {
@@ -144,12 +149,14 @@ TEST(Options, TheScheduleRoundsEpochsAndWarmUpUpwards) {
 TEST(Generation, StreamsItsTextAndEndsAtTheModelsLastPosition) {
   const auto model = CpuTrainer().load(tiny_model("gpt2"));
   std::string streamed;
-  const Generation reply = model.generation("The old lathe", {.max_new_tokens = 9, .on_text = [&](std::string_view piece) { streamed += piece; }});
+  const Generation reply = model.generation(
+      "The old lathe", {.max_new_tokens = 9, .on_text = [&](std::string_view piece) { streamed += piece; }});
   EXPECT_EQ(streamed, reply.text);
   EXPECT_EQ(reply.text, model.codec()->tokenizer().decode(reply.ids));
 
   Index count = 0;
-  generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100, [&](TokenId) { return ++count > 0; });
+  generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100,
+                  [&](TokenId) { return ++count > 0; });
   EXPECT_EQ(count, 6);
   EXPECT_THAT([&] { model.generate(std::string(2000, '#')); }, refuses_with("no room", "256"));
   EXPECT_THAT([&] { model.generate(""); }, refuses_with("empty"));
@@ -169,7 +176,8 @@ TEST(Memory, ASteadyStepAsksForNothingNew) {
 MetaBackend<fp32> planned_step(const Json& config, std::size_t length) {
   const MetaBackend<fp32> meta;
   const auto network = make_network<MetaBackend<fp32>>(ModelConfig({config, "config"}));
-  for (const auto& parameter : network.parameters()) parameter.set_value(zeros(meta, Element::f32, parameter.shape()));
+  for (const auto& parameter : network.parameters())
+    parameter.set_value(zeros(meta, Element::f32, parameter.shape()));
   AdamW optimizer(meta, network.parameters());
   const std::vector<Example> row{{std::vector<TokenId>(length), std::vector<TokenId>(length)}};
   accumulate_gradients(meta, network, std::vector{collate(row, std::vector<Index>{0})});
@@ -179,11 +187,17 @@ MetaBackend<fp32> planned_step(const Json& config, std::size_t length) {
 
 TEST(Meta, CountsTheFlopsAndBytesOfA7bModelWithoutHoldingIt) {
   constexpr double width = 4096, inner = 11008, vocabulary = 32000, layers = 32, tokens = 512;
-  const auto meta = planned_step({{"model_type", "llama"}, {"hidden_size", width}, {"intermediate_size", inner}, {"vocab_size", vocabulary},
-                                  {"num_hidden_layers", layers}, {"num_attention_heads", 32}}, tokens);
+  const auto meta = planned_step({{"model_type", "llama"},
+                                  {"hidden_size", width},
+                                  {"intermediate_size", inner},
+                                  {"vocab_size", vocabulary},
+                                  {"num_hidden_layers", layers},
+                                  {"num_attention_heads", 32}},
+                                 tokens);
   const double in_blocks = layers * (4 * width * width + 3 * width * inner);
   const double scores = layers * tokens * (tokens + 1) / 2;
-  EXPECT_DOUBLE_EQ(meta.flops(), 6 * (in_blocks * tokens + vocabulary * width * (tokens - 1)) + 14 * scores * width);
+  EXPECT_DOUBLE_EQ(meta.flops(),
+                   6 * (in_blocks * tokens + vocabulary * width * (tokens - 1)) + 14 * scores * width);
   const double state_bytes = 16 * (in_blocks + 2 * vocabulary * width);  // weights, gradients and two moments
   EXPECT_GT(meta.peak_memory_bytes(), state_bytes);
   EXPECT_LT(meta.peak_memory_bytes(), 1.15 * state_bytes);
@@ -191,8 +205,14 @@ TEST(Meta, CountsTheFlopsAndBytesOfA7bModelWithoutHoldingIt) {
 
 TEST(Meta, NeitherLogitsNorScoresAreEverWhole) {
   constexpr Index vocabulary = 100000, tokens = 32768;
-  const auto meta = planned_step({{"model_type", "llama"}, {"hidden_size", 16}, {"intermediate_size", 16}, {"vocab_size", vocabulary},
-                                  {"num_hidden_layers", 1}, {"num_attention_heads", 2}, {"max_position_embeddings", tokens}}, tokens);
+  const auto meta = planned_step({{"model_type", "llama"},
+                                  {"hidden_size", 16},
+                                  {"intermediate_size", 16},
+                                  {"vocab_size", vocabulary},
+                                  {"num_hidden_layers", 1},
+                                  {"num_attention_heads", 2},
+                                  {"max_position_embeddings", tokens}},
+                                 tokens);
   EXPECT_LT(meta.peak_memory_bytes(), tokens * tokens * 4 / 10);
 }
 

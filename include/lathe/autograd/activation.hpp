@@ -11,7 +11,8 @@ template <Backend B>
 Var<B> activate(Tape<B>& tape, Activation f, const Var<B>& x, const Var<B>& multiplier = {}) {
   using Tensor = typename B::Tensor;
   const auto derivative = [f, input = x.saved(), gated = multiplier.saved(), d_x = x.gradient(),
-                           d_multiplier = multiplier.gradient()](const B& backend, const Tensor& d_y) mutable {
+                           d_multiplier = multiplier.gradient()](const B& backend,
+                                                                 const Tensor& d_y) mutable {
     auto d = activation_backward(backend, f, input.take(), gated.take(), d_y);
     d_x.add(backend, std::move(d.x));
     d_multiplier.add(backend, std::move(d.multiplier));

@@ -11,7 +11,8 @@ namespace lathe::ops {
 template <Backend B>
 typename B::Tensor rotary_angles(const Pass<B>& pass, std::span<const float> frequencies) {
   const B& backend = pass.backend();
-  return rotary_table(backend, pass.positions(), tensor_from(backend, {std::ssize(frequencies)}, frequencies));
+  return rotary_table(backend, pass.positions(),
+                      tensor_from(backend, {std::ssize(frequencies)}, frequencies));
 }
 
 /// Turns each head of x (N, heads · D) by its token's angles.

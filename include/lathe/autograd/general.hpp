@@ -11,11 +11,12 @@ namespace lathe::ops {
 template <Backend B>
 Var<B> add(Tape<B>& tape, Var<B> x, const Var<B>& y, float factor = 1) {
   using Tensor = typename B::Tensor;
-  return tape.record(scale_add(tape.backend(), y.value(), factor, x.take_value()), tape.follows(x, y),
-                     [factor, d_x = x.gradient(), d_y = y.gradient()](const B& backend, Tensor d) {
-                       d_y.update([&](Tensor total) { return scale_add(backend, d, factor, std::move(total)); });
-                       d_x.add(backend, std::move(d));
-                     });
+  return tape.record(
+      scale_add(tape.backend(), y.value(), factor, x.take_value()), tape.follows(x, y),
+      [factor, d_x = x.gradient(), d_y = y.gradient()](const B& backend, Tensor d) {
+        d_y.update([&](Tensor total) { return scale_add(backend, d, factor, std::move(total)); });
+        d_x.add(backend, std::move(d));
+      });
 }
 
 template <Backend B>
@@ -29,7 +30,8 @@ Var<B> multiply(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   using Tensor = typename B::Tensor;
   return tape.record(
       multiply_add(tape.backend(), x.value(), y.value(), {}), tape.follows(x, y),
-      [left = x.saved(), right = y.saved(), d_x = x.gradient(), d_y = y.gradient()](const B& backend, const Tensor& d) {
+      [left = x.saved(), right = y.saved(), d_x = x.gradient(), d_y = y.gradient()](const B& backend,
+                                                                                    const Tensor& d) {
         d_x.update([&](Tensor total) { return multiply_add(backend, d, right.get(), std::move(total)); });
         d_y.update([&](Tensor total) { return multiply_add(backend, d, left.get(), std::move(total)); });
       });
@@ -40,16 +42,18 @@ template <Backend B>
 Var<B> matrix_product(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   using Tensor = typename B::Tensor;
   using Factors = detail::Product<Tensor>;
-  return tape.record(
-      matmul(tape.backend(), {Factors{x.value(), y.value()}}, {}), tape.follows(x, y),
-      [left = x.saved(), right = y.saved(), d_x = x.gradient(), d_y = y.gradient()](const B& backend, const Tensor& d) {
-        d_x.update([&](Tensor total) {
-          return matmul(backend, {Factors{d, right.get(), detail::Transposed::right}}, {.addend = std::move(total)});
-        });
-        d_y.update([&](Tensor total) {
-          return matmul(backend, {Factors{left.get(), d, detail::Transposed::left}}, {.addend = std::move(total)});
-        });
-      });
+  return tape.record(matmul(tape.backend(), {Factors{x.value(), y.value()}}, {}), tape.follows(x, y),
+                     [left = x.saved(), right = y.saved(), d_x = x.gradient(), d_y = y.gradient()](
+                         const B& backend, const Tensor& d) {
+                       d_x.update([&](Tensor total) {
+                         return matmul(backend, {Factors{d, right.get(), detail::Transposed::right}},
+                                       {.addend = std::move(total)});
+                       });
+                       d_y.update([&](Tensor total) {
+                         return matmul(backend, {Factors{left.get(), d, detail::Transposed::left}},
+                                       {.addend = std::move(total)});
+                       });
+                     });
 }
 
 /// (N, C) becomes (C) along rows, and (N, 1) along columns.
@@ -97,21 +101,23 @@ Var<B> concat(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   Tensor both = zeros(tape.backend(), x.value().element(), {x.shape().rows(), left + right});
   both = add_to_block(tape.backend(), std::move(both), 0, 0, x.value());
   both = add_to_block(tape.backend(), std::move(both), 0, left, y.value());
-  return tape.record(std::move(both), tape.follows(x, y),
-                     [left, right, d_x = x.gradient(), d_y = y.gradient()](const B& backend, const Tensor& d) {
-                       d_x.add(backend, read_columns(backend, d, 0, left));
-                       d_y.add(backend, read_columns(backend, d, left, right));
-                     });
+  return tape.record(
+      std::move(both), tape.follows(x, y),
+      [left, right, d_x = x.gradient(), d_y = y.gradient()](const B& backend, const Tensor& d) {
+        d_x.add(backend, read_columns(backend, d, 0, left));
+        d_y.add(backend, read_columns(backend, d, left, right));
+      });
 }
 
 /// Row n is row ids[n] of `table`. Ids may repeat, and each must be a row of the table.
 template <Backend B>
 Var<B> gather(Tape<B>& tape, const Var<B>& table, const typename B::Tensor& ids) {
   using Tensor = typename B::Tensor;
-  return tape.record(gather_rows(tape.backend(), table.value(), ids), tape.follows(table),
-                     [ids, rows = table.shape().rows(), d_table = table.gradient()](const B& backend, const Tensor& d) {
-                       d_table.update([&](Tensor total) { return scatter_rows(backend, d, ids, rows, std::move(total)); });
-                     });
+  return tape.record(
+      gather_rows(tape.backend(), table.value(), ids), tape.follows(table),
+      [ids, rows = table.shape().rows(), d_table = table.gradient()](const B& backend, const Tensor& d) {
+        d_table.update([&](Tensor total) { return scatter_rows(backend, d, ids, rows, std::move(total)); });
+      });
 }
 
 }  // namespace lathe::ops

@@ -16,7 +16,11 @@ struct HeadDerivative {
   Tensor targets;
 
   HeadDerivative(const Var<B>& input, const Var<B>& table, Tensor ids)
-      : x(input.saved()), weight(table.saved()), d_x(input.gradient()), d_weight(table.gradient()), targets(std::move(ids)) {}
+      : x(input.saved()),
+        weight(table.saved()),
+        d_x(input.gradient()),
+        d_weight(table.gradient()),
+        targets(std::move(ids)) {}
 
   /// Returns the log-probabilities, which it has to compute anyway.
   Tensor operator()(const B& backend, const Tensor& d_log_probs) const {
@@ -36,16 +40,17 @@ namespace lathe::ops {
 /// the logits a second time.
 template <Backend B>
 Var<B> log_probs(Tape<B>& tape, const Var<B>& x, const Var<B>& weight, const typename B::Tensor& targets) {
-  return tape.record(head_forward(tape.backend(), x.value(), weight.value(), targets), tape.follows(x, weight),
-                     detail::HeadDerivative<B>(x, weight, targets));
+  return tape.record(head_forward(tape.backend(), x.value(), weight.value(), targets),
+                     tape.follows(x, weight), detail::HeadDerivative<B>(x, weight, targets));
 }
 
-/// For the objective Σ factors ∘ log_probs, whose (T, 1) factors are known beforehand, as cross-entropy's are.
-/// It computes the logits once, adds the objective's gradients to x and the weight, and returns the
+/// For the objective Σ factors ∘ log_probs, whose (T, 1) factors are known beforehand, as cross-entropy's
+/// are. It computes the logits once, adds the objective's gradients to x and the weight, and returns the
 /// log-probabilities. Follow it with `tape.backward()`.
 template <Backend B>
 typename B::Tensor log_probs_and_gradients(Tape<B>& tape, const Var<B>& x, const Var<B>& weight,
-                                           const typename B::Tensor& targets, const typename B::Tensor& factors) {
+                                           const typename B::Tensor& targets,
+                                           const typename B::Tensor& factors) {
   return detail::HeadDerivative<B>(x, weight, targets)(tape.backend(), factors);
 }
 

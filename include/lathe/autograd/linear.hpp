@@ -45,7 +45,9 @@ struct LinearDerivative {
       if (d_lora_a) add_product(d_lora_a, {d_low, apply_dropout(backend, noise, x.get()), Transposed::left});
       const Factors through_lora{d_low, lora_a.get()};
       if (noise.rate == 0) {
-        d_x.update([&](Tensor sum) { return matmul(backend, {through_weight, through_lora}, {.addend = std::move(sum)}); });
+        d_x.update([&](Tensor sum) {
+          return matmul(backend, {through_weight, through_lora}, {.addend = std::move(sum)});
+        });
       } else if (d_x) {
         d_x.add(backend, apply_dropout(backend, noise, matmul(backend, {through_lora}, {})));
         add_product(d_x, through_weight);
@@ -53,7 +55,8 @@ struct LinearDerivative {
     } else {
       add_product(d_x, through_weight);
     }
-    if (d_weight) add_product(d_weight, {transposed ? x.get() : d_y, transposed ? d_y : x.get(), Transposed::left});
+    if (d_weight)
+      add_product(d_weight, {transposed ? x.get() : d_y, transposed ? d_y : x.get(), Transposed::left});
     d_bias.update([&](Tensor sum) { return sum_along(backend, d_y, Axis::rows, std::move(sum)); });
     d_residual.add(backend, std::move(d_y));
   }
@@ -92,8 +95,10 @@ Var<B> linear(Pass<B>& pass, const Var<B>& x, const LinearWeights<B>& w, Var<B> 
   Tensor y;
   if (w.lora_a) {
     const Tensor dropped = apply_dropout(backend, derivative.noise, x.value());
-    derivative.low = matmul(backend, {Factors{dropped, w.lora_a.value(), Transposed::right}}, {.scale = w.lora_scale});
-    y = matmul(backend, {base, Factors{derivative.low, w.lora_b.value(), Transposed::right}}, std::move(epilogue));
+    derivative.low =
+        matmul(backend, {Factors{dropped, w.lora_a.value(), Transposed::right}}, {.scale = w.lora_scale});
+    y = matmul(backend, {base, Factors{derivative.low, w.lora_b.value(), Transposed::right}},
+               std::move(epilogue));
   } else {
     y = matmul(backend, {base}, std::move(epilogue));
   }

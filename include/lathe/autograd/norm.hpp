@@ -10,7 +10,8 @@ namespace lathe::ops {
 template <Backend B>
 Var<B> norm(Tape<B>& tape, const Var<B>& x, const Var<B>& gain, const Var<B>& bias, NormSpec spec) {
   using Tensor = typename B::Tensor;
-  const auto derivative = [spec, input = x.saved(), scale = gain.saved(), d_x = x.gradient(), d_gain = gain.gradient(),
+  const auto derivative = [spec, input = x.saved(), scale = gain.saved(), d_x = x.gradient(),
+                           d_gain = gain.gradient(),
                            d_bias = bias.gradient()](const B& backend, const Tensor& d_y) {
     auto d = norm_backward(backend, spec, input.get(), scale.get(), d_y, {d_x.take(), d_gain.take()},
                            static_cast<bool>(d_gain));
@@ -20,9 +21,10 @@ Var<B> norm(Tape<B>& tape, const Var<B>& x, const Var<B>& gain, const Var<B>& bi
   };
   Tensor y = norm_forward(tape.backend(), spec, x.value(), gain.value(), bias.value());
   return tape.record(std::move(y), tape.follows(x, gain, bias), derivative)
-      .remade_by([backend = tape.backend(), spec, input = x.saved(), scale = gain.saved(), shift = bias.saved()] {
-        return norm_forward(backend, spec, input.get(), scale.get(), shift.get());
-      });
+      .remade_by(
+          [backend = tape.backend(), spec, input = x.saved(), scale = gain.saved(), shift = bias.saved()] {
+            return norm_forward(backend, spec, input.get(), scale.get(), shift.get());
+          });
 }
 
 }  // namespace lathe::ops

@@ -30,13 +30,16 @@ class Parameter {
   }
 
   bool trainable() const { return static_cast<bool>(state_->gradient); }
-  void set_trainable(bool trainable) const { state_->gradient = trainable ? Gradient<B>::wanted() : Gradient<B>{}; }
+  void set_trainable(bool trainable) const {
+    state_->gradient = trainable ? Gradient<B>::wanted() : Gradient<B>{};
+  }
   const Gradient<B>& gradient() const { return state_->gradient; }
 
   /// For use in ops. The tape keeps this handle, never the tensor, and asks for the value when it needs it.
   Var<B> var() const {
     if (!state_) return {};
-    if (!state_->value) throw Error(detail::cat("a parameter of shape ", shape(), " is used before it has a value"));
+    if (!state_->value)
+      throw Error(detail::cat("a parameter of shape ", shape(), " is used before it has a value"));
     return Var<B>(value(), gradient()).remade_by([self = *this] { return self.value(); });
   }
 

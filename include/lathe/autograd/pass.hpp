@@ -72,7 +72,9 @@ class Pass : public Tape<B> {
     if (cache_ == nullptr) return fresh;
     const B& backend = this->backend();
     if (attention_sites_ == cache_->layers_.size()) {
-      const auto room = [&] { return zeros(backend, fresh.k.element(), {cache_->capacity_, fresh.k.shape().cols()}); };
+      const auto room = [&] {
+        return zeros(backend, fresh.k.element(), {cache_->capacity_, fresh.k.shape().cols()});
+      };
       cache_->layers_.push_back({.k = room(), .v = room()});
     }
     auto& kept = cache_->layers_[attention_sites_++];

@@ -90,7 +90,8 @@ class Var {
   Var() = default;
 
   /// With no gradient, it is a constant.
-  explicit Var(Tensor value, Gradient<B> gradient = {}) : value_(std::move(value)), gradient_(std::move(gradient)) {}
+  explicit Var(Tensor value, Gradient<B> gradient = {})
+      : value_(std::move(value)), gradient_(std::move(gradient)) {}
 
   explicit operator bool() const { return static_cast<bool>(value_); }
   const Tensor& value() const { return value_; }

@@ -61,10 +61,11 @@ concept HasGeneralOps = requires(const B b, T t, float factor, Axis axis, Shape 
 };
 
 template <class B, class T>
-concept HasOptimizerOps = requires(const B b, T t, std::span<const T> all, AdamWState<T> state, AdamWStep step) {
-  { global_norm(b, all) } -> std::same_as<T>;
-  { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
-};
+concept HasOptimizerOps =
+    requires(const B b, T t, std::span<const T> all, AdamWState<T> state, AdamWStep step) {
+      { global_norm(b, all) } -> std::same_as<T>;
+      { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
+    };
 
 }  // namespace detail
 

@@ -1,4 +1,5 @@
-// From a device and a precision to their back end. A new device is a folder beside this file, and a line here.
+// From a device and a precision to their back end. A new device is a folder beside this file, and a line
+// here.
 #pragma once
 
 #include <lathe/backend/cpu/engine.hpp>

@@ -160,7 +160,8 @@ void Model<B>::save_whole_model(const fs::path& folder) const {
 
   // Other tools then stop where lathe does, even at an end-of-turn token that is not eos.
   Json generation = files_.generation_config;
-  if (files_.codec && !files_.codec->stop_tokens().empty()) generation["eos_token_id"] = files_.codec->stop_tokens();
+  if (files_.codec && !files_.codec->stop_tokens().empty())
+    generation["eos_token_id"] = files_.codec->stop_tokens();
   generation.erase("_from_model_config");
   write_json(folder / "generation_config.json", generation);
 }

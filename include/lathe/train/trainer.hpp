@@ -58,7 +58,8 @@ class Trainer {
   }
 
   /// The tokens that `fit` would train that model on. It neither downloads nor loads weights.
-  Preview preview(std::string_view name, const Dataset& data, const std::optional<Adapter>& adapter = {}) const;
+  Preview preview(std::string_view name, const Dataset& data,
+                  const std::optional<Adapter>& adapter = {}) const;
 
  private:
   using Examples = std::vector<Example>;
@@ -85,7 +86,8 @@ auto Trainer<D, P, Par>::open(std::string_view name, const std::optional<Lora>& 
 }
 
 template <class D, class P, class Par>
-Preview Trainer<D, P, Par>::preview(std::string_view name, const Dataset& data, const std::optional<Adapter>& adapter) const {
+Preview Trainer<D, P, Par>::preview(std::string_view name, const Dataset& data,
+                                    const std::optional<Adapter>& adapter) const {
   const auto files = detail::ModelFiles::open(name, adapter, options_);
   return {files.tokenize(data, make_network<Backend>(files.config), options_), files.codec};
 }

@@ -83,13 +83,11 @@ inline void differentiate_head(const CpuContext& context, const AttentionCall<fl
 }
 
 inline void cpu_attention_backward(CpuContext& context, const AttentionCall<float>& call) {
-  // A task takes a whole head, so that nothing is summed across threads.
-  const auto tasks = head_tasks(call, std::numeric_limits<std::int32_t>::max());
+  constexpr Index whole_head =
+      std::numeric_limits<std::int32_t>::max();  // so nothing is summed across threads
   const Index floats = backward_blocks * packed_block_floats(context.kernels, call.spec.head_size) +
                        2 * query_tile * score_stride;
-  context.run_with_scratch(
-      "lathe::attention_backward", std::ssize(tasks), floats,
-      [&](Index task, float* scratch) { differentiate_head(context, call, tasks[task], scratch); });
+  run_head_tasks(context, "lathe::attention_backward", call, whole_head, floats, differentiate_head);
 }
 
 }  // namespace lathe::detail

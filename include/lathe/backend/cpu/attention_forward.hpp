@@ -71,12 +71,9 @@ inline void attend_head(const CpuContext& context, const AttentionCall<float>& c
 }
 
 inline void cpu_attention_forward(CpuContext& context, const AttentionCall<float>& call) {
-  const auto tasks = head_tasks(call, forward_task_queries);
   const Index floats =
       2 * packed_block_floats(context.kernels, call.spec.head_size) + query_tile * score_stride;
-  context.run_with_scratch("lathe::attention", std::ssize(tasks), floats, [&](Index task, float* scratch) {
-    attend_head(context, call, tasks[task], scratch);
-  });
+  run_head_tasks(context, "lathe::attention", call, forward_task_queries, floats, attend_head);
 }
 
 }  // namespace lathe::detail

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <span>
 #include <vector>
 
 #include <lathe/backend/cpu/context.hpp>
@@ -18,21 +20,30 @@ struct HeadTask {
   Sequence sequence;
   Index head, first, end;
 
-  Index cost() const { return (end - first) * (2 * sequence.past + first + end); }
+  Index scores() const { return (end - first) * (2 * sequence.past + first + end + 1) / 2; }
 };
 
-/// The costliest come first, so that the threads end together.
-inline std::vector<HeadTask> head_tasks(const AttentionCall<float>& call, Index max_queries) {
+/// Calls `run(task, scratch)` for each head of each sequence, at most `max_queries` queries at a time.
+template <class Run>
+void run_head_tasks(CpuContext& context, const char* label, const AttentionCall<float>& call,
+                    Index max_queries, Index scratch_floats, const Run& run) {
   std::vector<HeadTask> tasks;
+  Index scores = 0;
   for (const Sequence& sequence : call.sequences) {
     for (Index first = 0; first < sequence.length; first += max_queries) {
-      const Index end = first + std::min(max_queries, sequence.length - first);
-      for (Index head = 0; head < call.spec.heads; ++head) tasks.push_back({sequence, head, first, end});
+      const Index end = std::min(first + max_queries, sequence.length);
+      for (Index head = 0; head < call.spec.heads; ++head)
+        scores += tasks.emplace_back(HeadTask{sequence, head, first, end}).scores();
     }
   }
-  std::sort(tasks.begin(), tasks.end(),
-            [](const HeadTask& a, const HeadTask& b) { return a.cost() > b.cost(); });
-  return tasks;
+  // The largest come first, so that the threads end together.
+  std::ranges::sort(tasks, std::greater{}, &HeadTask::scores);
+  const bool is_small = workers_worth_waking(2 * scores * call.spec.head_size) == 1;
+  context.run_with_scratch(
+      label, is_small ? 1 : std::ssize(tasks), scratch_floats, [&](Index task, float* scratch) {
+        for (const HeadTask& next : std::span(tasks).subspan(task, is_small ? tasks.size() : 1))
+          run(context, call, next, scratch);
+      });
 }
 
 /// The scores of queries [query, query + rows) against keys from `key` on.

@@ -4,9 +4,9 @@
 #include <memory>
 #include <utility>
 
+#include <lathe/backend/cpu/block.hpp>
 #include <lathe/backend/cpu/lanes.hpp>
 #include <lathe/backend/cpu/probe.hpp>
-#include <lathe/backend/cpu/tile.hpp>
 #include <lathe/backend/cpu/workers.hpp>
 #include <lathe/backend/kokkos/arena.hpp>
 

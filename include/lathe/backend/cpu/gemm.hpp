@@ -13,61 +13,65 @@
 
 namespace lathe::detail {
 
-inline Index tune(const char* name, Index fallback) {
-  const char* v = std::getenv(name);
-  return v ? std::atol(v) : fallback;
-}
-
 struct GemmPlan {
-  Index task_rows = 0, task_cols = 0;     // one thread's part of the result
+  Index task_rows = 0, task_cols = 0;     // one task's part of the result
   Index block_depth = 0, block_cols = 0;  // what is packed at once
   Index total_depth = 0;
-  bool copies_left = false;
+  bool copies_left = false;  // into fp32 rows
 };
 
-inline bool is_read_in_place(const MatrixRef& left) {
+inline bool has_float_rows(const MatrixRef& left) {
   return left.element == Element::f32 && left.col_stride == 1;
 }
 
-inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index cache_bytes, Index workers) {
-  static const Index max_depth = tune("KC", 640);
-  static const Index percent = tune("PC", 50);
-  constexpr Index max_copied_rows = 768;
-  constexpr Index products_worth_a_thread = 1 << 18;
-  // The time to bring in one value of each side, in multiply-adds.
-  constexpr Index packing_cost = 20, reading_cost = 3;
-
-  GemmPlan plan;
-  for (const GemmTerm& term : gemm.terms) {
-    plan.total_depth += term.depth;
-    plan.copies_left |= !is_read_in_place(term.left);
-  }
-  plan.block_depth = round_up(even_piece(plan.total_depth, max_depth), 16);
-
-  workers = std::clamp<Index>(gemm.rows * gemm.cols * plan.total_depth / products_worth_a_thread, 1, workers);
+/// Takes the grid of tasks that ends soonest. Tasks that share columns each pack them, and tasks that share
+/// rows each read or copy them.
+inline void choose_tasks(GemmPlan& plan, const Gemm& gemm, const MatrixKernels& kernels, Index workers) {
+  constexpr Index max_copied_rows = 384;
+  constexpr Index packing_cost = 20, reading_cost = 3;  // of one value, in multiply-adds
+  const Index row_cost = plan.copies_left ? packing_cost : reading_cost;
   const Index min_row_parts = plan.copies_left ? ceil_div(gemm.rows, max_copied_rows) : 1;
+
   Index least_time = std::numeric_limits<Index>::max();
   for (Index col_parts = 1; col_parts <= workers; ++col_parts) {
     const Index row_parts = round_up(min_row_parts, workers / col_parts);
     const Index rows = round_up(ceil_div(gemm.rows, row_parts), kernels.tile_rows);
     const Index cols = round_up(ceil_div(gemm.cols, col_parts), kernels.tile_cols);
     const Index rounds = ceil_div(ceil_div(gemm.rows, rows) * ceil_div(gemm.cols, cols), workers);
-    const Index time = rounds * (rows * cols + packing_cost * cols +
-                                 (plan.copies_left ? packing_cost : reading_cost) * rows);
-    if (time < least_time) {
+    if (const Index time = rounds * (rows * cols + packing_cost * cols + row_cost * rows);
+        time < least_time) {
       least_time = time;
       plan.task_rows = rows;
       plan.task_cols = cols;
     }
   }
+}
+
+inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index cache_bytes) {
+  // A transposed left side is copied, unless only one panel will use it, as in LoRA's gradients. It is then
+  // read in place, in blocks shallow enough for its scattered lines to stay in cache.
+  constexpr Index max_depth = 640, max_scattered_depth = 128;
+  GemmPlan plan;
+  bool is_scattered = false;
+  for (const GemmTerm& term : gemm.terms) {
+    plan.total_depth += term.depth;
+    is_scattered |= term.left.col_stride != 1;
+    plan.copies_left |= term.left.element != Element::f32;
+  }
+  plan.copies_left |= is_scattered && gemm.cols > kernels.tile_cols;
+  plan.block_depth = round_up(
+      even_piece(plan.total_depth, is_scattered && !plan.copies_left ? max_scattered_depth : max_depth), 16);
+  choose_tasks(plan, gemm, kernels, workers_worth_waking(gemm.rows * gemm.cols * plan.total_depth));
 
   const Index panel_bytes = plan.block_depth * kernels.tile_cols * Index{sizeof(float)};
-  const Index max_panels = std::max<Index>(1, cache_bytes * percent / 100 / panel_bytes);
+  const Index max_panels = std::max<Index>(1, cache_bytes / 2 / panel_bytes);
   plan.block_cols = even_piece(plan.task_cols / kernels.tile_cols, max_panels) * kernels.tile_cols;
+  // With no copy to share, each block can be a task at no cost, and a faster core can take more of them.
+  if (!plan.copies_left) plan.task_cols = plan.block_cols;
   return plan;
 }
 
-/// One thread's part of a GEMM.
+/// One task's part of a GEMM.
 class GemmTask {
  public:
   GemmTask(const Gemm& gemm, const GemmPlan& plan, const MatrixKernels& kernels, Index task, float* scratch)
@@ -135,7 +139,8 @@ class GemmTask {
   }
 
   LeftSlice left_slice(const MatrixRef& left, Index depth, std::size_t slot) const {
-    if (is_read_in_place(left)) return {reinterpret_cast<const float*>(left.data), left.row_stride, 1, depth};
+    if (!plan_.copies_left)
+      return {reinterpret_cast<const float*>(left.data), left.row_stride, left.col_stride, depth};
     // A single panel, as wide as the block is deep, is a row-major copy.
     const Index stride = left_stride(plan_);
     float* copy = scratch_ + plan_.block_depth * plan_.block_cols + static_cast<Index>(slot) * rows_ * stride;
@@ -152,11 +157,11 @@ class GemmTask {
 
 inline void cpu_gemm(CpuContext& context, const Gemm& gemm) {
   if (gemm.rows == 0 || gemm.cols == 0) return;
-  const auto in_place = [](const GemmTerm& term) { return is_read_in_place(term.left); };
+  const auto in_place = [](const GemmTerm& term) { return has_float_rows(term.left); };
   if (gemm.rows == 1 && std::all_of(gemm.terms.begin(), gemm.terms.end(), in_place))
     return cpu_gemv(context, gemm);
 
-  const GemmPlan plan = plan_gemm(gemm, context.kernels, context.cache_bytes, worker_count());
+  const GemmPlan plan = plan_gemm(gemm, context.kernels, context.cache_bytes);
   const Index tasks = ceil_div(gemm.rows, plan.task_rows) * ceil_div(gemm.cols, plan.task_cols);
   context.run_with_scratch(
       "lathe::gemm", tasks, GemmTask::scratch_floats(plan),

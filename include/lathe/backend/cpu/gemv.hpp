@@ -27,7 +27,8 @@ LATHE_INLINE void add_vector_product(float* sums, const float* x, const MatrixRe
 }
 
 inline void cpu_gemv(CpuContext& context, const Gemm& gemm) {
-  const Index part = round_up(ceil_div(gemm.cols, worker_count()), 16);
+  const Index workers = workers_worth_waking(gemm.cols * gemm.terms.front().depth);
+  const Index part = round_up(ceil_div(gemm.cols, workers), 16);
   context.run_with_scratch("lathe::gemv", ceil_div(gemm.cols, part), part, [&](Index task, float* sums) {
     const Index first = task * part;
     const Index cols = std::min(part, gemm.cols - first);

@@ -1,159 +1,134 @@
-// The register tile, where nearly all of a step's time goes, and its sweep over a block that is in cache.
+// The register tile, where nearly all of a step's time goes.
+//
+// Its loops hold nearly nothing but loads and multiply-adds, and its caller does all the addressing: a core
+// that is shared with another thread has no issue slots for more.
 #pragma once
 
-#include <algorithm>
-#include <span>
-
-#include <lathe/backend/cpu/pack.hpp>
 #include <lathe/backend/cpu/simd.hpp>
+#include <lathe/backend/kokkos/engine.hpp>
 
 namespace lathe::detail {
 
-/// Some columns of a left side. Its values are broadcast one by one, so it is read where it lies.
-struct LeftSlice {
-  const float* data = nullptr;
-  Index row_stride = 0;
-  Index depth_stride = 1;
-  Index depth = 0;
+/// A tile's rows of the left side, over one stretch of the depth.
+template <class Simd>
+struct Strip {
+  const float* rows[Simd::tile_rows];
+  Index depth;
+  Index step;        // from one value of a row to the next
+  bool is_adjacent;  // rows[i] is rows[0] + i
 };
 
-/// out = scale · left · right + bias + addend, as in Gemm. The slices lie side by side along the depth.
-struct BlockProduct {
-  Index rows = 0;
-  Index cols = 0;
-  std::span<const LeftSlice> left{};
-  Panels right{};
-  float* out = nullptr;
-  Index out_stride = 0;
-  const float* addend = nullptr;
-  const float* bias = nullptr;
-  float scale = 1;
+/// out = scale · strips · panel + bias + addend.
+template <class Simd>
+struct TileProduct {
+  Strip<Simd> strips[Gemm::max_terms];
+  int strip_count;
+  float scale;
+  const float* panel;
+  float* out;
+  Index out_stride;
+  const float *addend, *bias;  // either may be null; the addend is laid out as `out`
 };
-
-/// Finishes a tile that hangs over the block's edge.
-inline void store_edge(const BlockProduct& block, Index row, Index col, Index rows, Index cols, const float* sums,
-                       Index sums_stride) {
-  for (Index i = 0; i < rows; ++i) {
-    const Index at = (row + i) * block.out_stride + col;
-    for (Index j = 0; j < cols; ++j) {
-      float value = sums[i * sums_stride + j];
-      if (block.bias != nullptr) value += block.bias[col + j];
-      if (block.addend != nullptr) value += block.addend[at + j];
-      block.out[at + j] = value;
-    }
-  }
-}
 
 /// `tile_rows` × `vectors` sums. Its loops are unrolled, so that each sum is a register.
 template <class Simd, int vectors>
 class Tile {
  public:
-  LATHE_INLINE static void compute(const BlockProduct& block, Index row, Index col, const float* right) {
-    Tile tile;
-    const float* const out = block.out + row * block.out_stride + col;
-    tile.for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA {
-      sum = Floats{};
-      if (j % 16 == 0) __builtin_prefetch(out + i * block.out_stride + j, 1);
+  static void compute(const TileProduct<Simd>& product) {
+    Simd::run([&]() LATHE_INLINE_LAMBDA {
+      Tile tile;
+      tile.for_each_at(product.out, product.out_stride,
+                       [](Floats& sum, const float* out, int v) LATHE_INLINE_LAMBDA {
+                         sum = Floats{};
+                         if (v * Simd::lanes % 16 == 0) __builtin_prefetch(out, 1);
+                       });
+      const float* panel = product.panel;
+      for (int i = 0; i < product.strip_count; ++i) panel = tile.accumulate(product.strips[i], panel);
+      asm("" ::: "memory");  // or GCC holds the addresses from above in registers that the loops need
+      tile.finish(product);
     });
-    for (const LeftSlice& slice : block.left) {
-      tile.accumulate(slice, row, std::min<Index>(height, block.rows - row), right);
-      right += slice.depth * panel_width;
-    }
-    tile.finish(block, row, col);
   }
 
  private:
   using Floats = typename Simd::Floats;
-  static constexpr int height = Simd::tile_rows;
-  static constexpr int width = vectors * Simd::lanes;
   static constexpr int panel_width = Simd::tile_vectors * Simd::lanes;
+  static constexpr int unroll = 4;
 
-  /// Calls `use(sum, row, first column)`.
-  template <class Use>
-  LATHE_INLINE void for_each(const Use& use) {
+  /// Calls `use(sum, its place in a matrix, its vector's number)`.
+  template <class T, class Use>
+  LATHE_INLINE void for_each_at(T* corner, Index stride, const Use& use) {
 #pragma GCC unroll 8
-    for (int i = 0; i < height; ++i) {
+    for (int i = 0; i < Simd::tile_rows; ++i, corner += stride) {
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) use(sums_[i][v], i, v * Simd::lanes);
+      for (int v = 0; v < vectors; ++v) use(sums_[i][v], corner + v * Simd::lanes, v);
     }
   }
 
-  LATHE_INLINE void accumulate(const LeftSlice& slice, Index row, Index rows, const float* right) {
-    const float* left[height];  // past the edge, the last row stands in
-#pragma GCC unroll 8
-    for (int i = 0; i < height; ++i) left[i] = slice.data + (row + std::min<Index>(i, rows - 1)) * slice.row_stride;
-    const Index step = slice.depth_stride;
-    const float* const end = right + slice.depth * panel_width;
-    for (Index k = 0; right != end; k += step, right += panel_width) {
+  /// Takes `count` steps of the depth. `left(i, u)` is row i's value at step u.
+  template <int count, class Left>
+  LATHE_INLINE void add_outer_products(const Left& left, const float*& panel) {
+#pragma GCC unroll 4
+    for (int u = 0; u < count; ++u, panel += panel_width) {
       Floats factors[vectors];
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) load<Simd>(factors[v], right + v * Simd::lanes);
-      for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA { sum += left[i][k] * factors[j / Simd::lanes]; });
+      for (int v = 0; v < vectors; ++v) load<Simd>(factors[v], panel + v * Simd::lanes);
+#pragma GCC unroll 8
+      for (int i = 0; i < Simd::tile_rows; ++i) {
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; ++v) sums_[i][v] += left(i, u) * factors[v];
+      }
     }
   }
 
-  LATHE_INLINE void add(const float* from, Index stride) {
-    for_each([&](Floats& sum, int i, int j) LATHE_INLINE_LAMBDA {
+  /// Returns the panel's next row.
+  LATHE_INLINE const float* accumulate(const Strip<Simd>& strip, const float* panel) {
+    const Index step = strip.step;
+    const float* const whole_end = panel + strip.depth / unroll * unroll * panel_width;
+    const float* const end = panel + strip.depth * panel_width;
+    Index k = 0;
+    if (step == 1) {
+      for (; panel != whole_end; k += unroll) {
+        add_outer_products<unroll>([&](int i, int u) LATHE_INLINE_LAMBDA { return strip.rows[i][k + u]; },
+                                   panel);
+      }
+    } else if (strip.is_adjacent) {
+      for (; panel != whole_end; k += unroll * step) {
+        add_outer_products<unroll>(
+            [&](int i, int u) LATHE_INLINE_LAMBDA { return (strip.rows[0] + k + u * step)[i]; }, panel);
+      }
+    }
+    for (; panel != end; k += step) {
+      add_outer_products<1>([&](int i, int) LATHE_INLINE_LAMBDA { return strip.rows[i][k]; }, panel);
+    }
+    return end;
+  }
+
+  LATHE_INLINE void finish(const TileProduct<Simd>& product) {
+    const auto add = [](Floats& sum, const float* from, int) LATHE_INLINE_LAMBDA {
       Floats extra;
-      load<Simd>(extra, from + i * stride + j);
+      load<Simd>(extra, from);
       sum += extra;
-    });
-  }
-
-  LATHE_INLINE void write(float* to, Index stride) {
-    for_each([&](const Floats& sum, int i, int j) LATHE_INLINE_LAMBDA { store<Simd>(to + i * stride + j, sum); });
-  }
-
-  LATHE_INLINE void finish(const BlockProduct& block, Index row, Index col) {
-    if (block.scale != 1) for_each([&](Floats& sum, int, int) LATHE_INLINE_LAMBDA { sum *= block.scale; });
-    if (row + height > block.rows || col + width > block.cols) {
-      float edge[height * width];
-      write(edge, width);
-      return store_edge(block, row, col, std::min<Index>(height, block.rows - row), std::min<Index>(width, block.cols - col), edge, width);
+    };
+    if (product.scale != 1) {
+      for_each_at(product.out, 0,
+                  [&](Floats& sum, const float*, int) LATHE_INLINE_LAMBDA { sum *= product.scale; });
     }
-    const Index corner = row * block.out_stride + col;
-    if (block.bias != nullptr) add(block.bias + col, 0);
-    if (block.addend != nullptr) add(block.addend + corner, block.out_stride);
-    write(block.out + corner, block.out_stride);
+    if (product.bias != nullptr) for_each_at(product.bias, 0, add);
+    if (product.addend != nullptr) for_each_at(product.addend, product.out_stride, add);
+    for_each_at(product.out, product.out_stride,
+                [](const Floats& sum, float* to, int) LATHE_INLINE_LAMBDA { store<Simd>(to, sum); });
   }
 
-  Floats sums_[height][vectors];
+  Floats sums_[Simd::tile_rows][vectors];
 };
 
-/// Takes the narrowest tile that covers the columns that are left. Each is a function of its own: with a loop
-/// around it, GCC runs out of registers.
+/// Takes the narrowest tile that covers `cols` columns.
 template <class Simd, int vectors = Simd::tile_vectors>
-void multiply_tile(const BlockProduct& block, Index row, Index col, const float* right) {
+void multiply_tile(const TileProduct<Simd>& product, Index cols) {
   if constexpr (vectors > 1) {
-    if (block.cols - col <= (vectors - 1) * Simd::lanes) return multiply_tile<Simd, vectors - 1>(block, row, col, right);
+    if (cols <= (vectors - 1) * Simd::lanes) return multiply_tile<Simd, vectors - 1>(product, cols);
   }
-  Simd::run([&]() LATHE_INLINE_LAMBDA { Tile<Simd, vectors>::compute(block, row, col, right); });
-}
-
-/// A strip of the left side stays in the first cache while the panels stream from the second.
-template <class Simd>
-void multiply_block(const BlockProduct& block) {
-  for (Index row = 0; row < block.rows; row += Simd::tile_rows) {
-    const float* right = block.right.data;
-    for (Index col = 0; col < block.cols; col += block.right.width, right += block.right.stride) {
-      multiply_tile<Simd>(block, row, col, right);
-    }
-  }
-}
-
-/// One instruction set's matrix kernels. GEMM and attention are compiled once, on top of these.
-struct MatrixKernels {
-  Index lanes, tile_rows, tile_cols;
-  void (*pack)(const MatrixRef& from, Index depth, Index cols, const Panels& to);
-  void (*multiply)(const BlockProduct&);
-
-  Panels panels(float* room, Index depth) const { return {room, tile_cols, depth * tile_cols}; }
-  Index panel_floats(Index depth, Index cols) const { return depth * round_up(cols, tile_cols); }
-};
-
-template <class Simd>
-MatrixKernels matrix_kernels(Simd /*set*/) {
-  return {Simd::lanes, Simd::tile_rows, Simd::tile_vectors * Simd::lanes, pack<Simd>, multiply_block<Simd>};
+  Tile<Simd, vectors>::compute(product);
 }
 
 }  // namespace lathe::detail

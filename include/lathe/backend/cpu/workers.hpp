@@ -60,6 +60,12 @@ struct TakeTasks {
 
 inline int worker_count() { return HostSpace().concurrency(); }
 
+/// How many threads pay for this many multiply-adds.
+inline Index workers_worth_waking(Index multiply_adds) {
+  constexpr Index per_worker = 1 << 15;
+  return std::clamp<Index>(multiply_adds / per_worker, 1, worker_count());
+}
+
 /// Calls `body(task, worker)` for every task. No result may depend on which worker took which.
 inline void run_tasks(const char* label, Index tasks, TaskRef body) {
   const auto workers = static_cast<int>(std::min<Index>(worker_count(), tasks));

@@ -52,7 +52,9 @@ struct ActivationForward {
     if (multiplier == nullptr) {
       lanes.each(width, [&](int c) { y[at + c] = T(evaluate<f>(float(x[at + c])).value); });
     } else {
-      lanes.each(width, [&](int c) { y[at + c] = T(evaluate<f>(float(x[at + c])).value * float(multiplier[at + c])); });
+      lanes.each(width, [&](int c) {
+        y[at + c] = T(evaluate<f>(float(x[at + c])).value * float(multiplier[at + c]));
+      });
     }
   }
 };
@@ -67,7 +69,8 @@ struct ActivationBackward {
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
     const Index at = row * width;
     if (multiplier == nullptr) {
-      lanes.each(width, [&](int c) { d_x[at + c] = T(float(d_y[at + c]) * evaluate<f>(float(x[at + c])).slope); });
+      lanes.each(width,
+                 [&](int c) { d_x[at + c] = T(float(d_y[at + c]) * evaluate<f>(float(x[at + c])).slope); });
     } else {
       lanes.each(width, [&](int c) {
         const ValueAndSlope at_x = evaluate<f>(float(x[at + c]));
@@ -92,11 +95,12 @@ void launch_activation(const E& engine, const char* label, Extent extent, Activa
 }
 
 template <KernelEngine E, class T = typename E::Scalar>
-DenseTensor activation_forward(const E& engine, Activation f, const DenseTensor& x, const DenseTensor& multiplier) {
+DenseTensor activation_forward(const E& engine, Activation f, const DenseTensor& x,
+                               const DenseTensor& multiplier) {
   if (multiplier) require_same_matrix("activation: the multiplier must have x's shape", x, multiplier);
   DenseTensor y = empty<T>(engine, x.shape());
-  launch_activation<ActivationForward, T>(engine, "lathe::activation", extent_of(x), f, y.data<T>(), x.data<T>(),
-                                          multiplier.data<T>(), x.cols());
+  launch_activation<ActivationForward, T>(engine, "lathe::activation", extent_of(x), f, y.data<T>(),
+                                          x.data<T>(), multiplier.data<T>(), x.cols());
   return y;
 }
 
@@ -106,8 +110,8 @@ ActivationGradients<DenseTensor> activation_backward(const E& engine, Activation
   require_same_matrix("activation: the gradient must have x's shape", x, d_y);
   ActivationGradients<DenseTensor> d{reuse_or_empty<T>(engine, x, x.shape())};
   if (multiplier) d.multiplier = reuse_or_empty<T>(engine, multiplier, x.shape());
-  launch_activation<ActivationBackward, T>(engine, "lathe::activation_backward", extent_of(x), f, d.x.data<T>(),
-                                           d.multiplier.data<T>(), d_y.data<T>(), x.data<T>(),
+  launch_activation<ActivationBackward, T>(engine, "lathe::activation_backward", extent_of(x), f,
+                                           d.x.data<T>(), d.multiplier.data<T>(), d_y.data<T>(), x.data<T>(),
                                            multiplier.data<T>(), x.cols());
   return d;
 }

@@ -29,10 +29,11 @@ template <class T>
 AttentionCall<T> attention_call(const AttentionSpec& spec, std::span<const Sequence> sequences,
                                 const Noise<DenseTensor>& noise, const Qkv<DenseTensor>& in,
                                 const Attended<DenseTensor>& result) {
-  require_equal("attention: the heads must be a multiple of the key heads", round_up(spec.heads, spec.kv_heads),
-                spec.heads);
+  require_equal("attention: the heads must be a multiple of the key heads",
+                round_up(spec.heads, spec.kv_heads), spec.heads);
   require_equal("attention: q's width must be heads · head size", spec.heads * spec.head_size, in.q.cols());
-  require_equal("attention: k's width must be key heads · head size", spec.kv_heads * spec.head_size, in.k.cols());
+  require_equal("attention: k's width must be key heads · head size", spec.kv_heads * spec.head_size,
+                in.k.cols());
   require_equal("attention: v must have k's shape", in.k.shape(), in.v.shape());
   Index queries = 0;
   for (const Sequence& sequence : sequences) {
@@ -51,15 +52,17 @@ template <KernelEngine E, class T = typename E::Scalar>
 Attended<DenseTensor> attention_forward(const E& engine, const AttentionSpec& spec,
                                         std::span<const Sequence> sequences, const Noise<DenseTensor>& noise,
                                         const Qkv<DenseTensor>& in) {
-  Attended<DenseTensor> result{empty<T>(engine, in.q.shape()), empty<float>(engine, {in.q.rows(), spec.heads})};
+  Attended<DenseTensor> result{empty<T>(engine, in.q.shape()),
+                               empty<float>(engine, {in.q.rows(), spec.heads})};
   engine.attention_forward(attention_call<T>(spec, sequences, noise, in, result));
   return result;
 }
 
 template <KernelEngine E, class T = typename E::Scalar>
-Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec, std::span<const Sequence> sequences,
-                                    const Noise<DenseTensor>& noise, const Qkv<DenseTensor>& in,
-                                    const Attended<DenseTensor>& result, const DenseTensor& d_out) {
+Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
+                                    std::span<const Sequence> sequences, const Noise<DenseTensor>& noise,
+                                    const Qkv<DenseTensor>& in, const Attended<DenseTensor>& result,
+                                    const DenseTensor& d_out) {
   require_equal("attention: the gradient must have q's shape", in.q.shape(), d_out.shape());
   require_equal("attention: cached keys have no gradient, so k must have q's rows", in.q.rows(), in.k.rows());
   const Shape& shape = in.q.shape();

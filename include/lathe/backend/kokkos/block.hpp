@@ -16,7 +16,8 @@ struct CopyBlock {
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
-    store_sum(lanes, out, addend, row * out_stride, width, [&](int c) { return float(x[row * x_stride + c]); });
+    store_sum(lanes, out, addend, row * out_stride, width,
+              [&](int c) { return float(x[row * x_stride + c]); });
   }
 };
 

@@ -41,8 +41,8 @@ struct NumberRows {
 /// The first of each run of equal ids adds the whole run, in order. No atomics, so the bits repeat.
 template <class T>
 struct ScatterSortedRows {
-  float* table;                     // (V, C)
-  const T* x;                       // (N, C)
+  float* table;                    // (V, C)
+  const T* x;                      // (N, C)
   const std::int32_t *ids, *rows;  // (N), sorted by id
   Index count, width;
 
@@ -62,8 +62,9 @@ template <KernelEngine E, class T = typename E::Scalar>
 DenseTensor gather_rows(const E& engine, const DenseTensor& table, const DenseTensor& ids) {
   DenseTensor out = empty<T>(engine, {ids.shape().elements(), table.cols()});
   with_weight_scalar(table.element(), [&]<class Stored>(Stored) {
-    engine.launch("lathe::gather_rows", extent_of(out),
-                  GatherRows<T, Stored>{out.data<T>(), table.data<Stored>(), ids.data<std::int32_t>(), out.cols()});
+    engine.launch(
+        "lathe::gather_rows", extent_of(out),
+        GatherRows<T, Stored>{out.data<T>(), table.data<Stored>(), ids.data<std::int32_t>(), out.cols()});
   });
   return out;
 }
@@ -75,12 +76,15 @@ DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTenso
   const Index count = x.rows();
   const Shape shape{table_rows, x.cols()};
   require_equal("scatter: there must be an id for each row", count, ids.shape().elements());
-  if (addend) require_equal("scatter: the addend must have the table's size", shape.elements(), addend.shape().elements());
+  if (addend)
+    require_equal("scatter: the addend must have the table's size", shape.elements(),
+                  addend.shape().elements());
 
   const DenseTensor order = empty<std::int32_t>(engine, {2, count});
   std::int32_t* keys = order.data<std::int32_t>();
   std::int32_t* rows = keys + count;
-  engine.launch("lathe::number_rows", flat_extent(count), NumberRows{keys, rows, ids.data<std::int32_t>(), count});
+  engine.launch("lathe::number_rows", flat_extent(count),
+                NumberRows{keys, rows, ids.data<std::int32_t>(), count});
   engine.sort_by_key(keys, rows, count);
 
   DenseTensor table = addend ? writable(engine, std::move(addend)) : zeros(engine, Element::f32, shape);

@@ -1,4 +1,5 @@
-// The language-model head: log softmax(x · Wᵀ) at each target. Logits exist for one chunk of tokens at a time.
+// The language-model head: log softmax(x · Wᵀ) at each target. Logits exist for one chunk of tokens at a
+// time.
 #pragma once
 
 #include <algorithm>
@@ -33,7 +34,8 @@ struct SoftmaxAtTarget {
     double total = 0;
     for (Index block = 0; block * flat_row < vocabulary; ++block) {
       float* part = z + block * flat_row;
-      total += lanes.sum(flat_width(block, vocabulary), [&](int v) { return part[v] = fast_exp(part[v] - largest); });
+      total += lanes.sum(flat_width(block, vocabulary),
+                         [&](int v) { return part[v] = fast_exp(part[v] - largest); });
     }
     lanes.once([&] { log_probs[row] = at_target - largest - float(Kokkos::log(total)); });
     if (d_log_probs == nullptr) return;
@@ -71,7 +73,8 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
   require_equal("head: there must be a target for each row", x.rows(), targets.shape().elements());
   const Index vocabulary = weight.rows();
   const Index chunk = even_piece(x.rows(), head_chunk_tokens);
-  const Index stride = round_up(vocabulary, 32) + 16;  // an odd number of cache lines, so rows share no cache set
+  const Index stride =
+      round_up(vocabulary, 32) + 16;  // an odd number of cache lines, so rows share no cache set
   const DenseTensor logits = empty<float>(engine, {chunk, stride});
   DenseTensor log_probs = empty<float>(engine, {x.rows(), 1});
 
@@ -79,17 +82,19 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
     const Index rows = std::min(chunk, x.rows() - first);
     const GemmTerm term{matrix_of(x).from(first, 0), matrix_of(weight).transposed(), x.cols()};
     engine.gemm({rows, vocabulary, {&term, 1}, logits.data<float>(), stride});
-    engine.launch("lathe::head_softmax", {rows, vocabulary},
-                  SoftmaxAtTarget{logits.data<float>(), log_probs.data<float>() + first,
-                                  targets.data<std::int32_t>() + first,
-                                  d_log_probs != nullptr ? d_log_probs + first : nullptr, vocabulary, stride});
+    engine.launch(
+        "lathe::head_softmax", {rows, vocabulary},
+        SoftmaxAtTarget{logits.data<float>(), log_probs.data<float>() + first,
+                        targets.data<std::int32_t>() + first,
+                        d_log_probs != nullptr ? d_log_probs + first : nullptr, vocabulary, stride});
     use(first, rows, matrix_of(logits));
   }
   return log_probs;
 }
 
 template <KernelEngine E>
-DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTensor& weight, const DenseTensor& targets) {
+DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
+                         const DenseTensor& targets) {
   return for_each_head_chunk(engine, x, weight, targets, nullptr, [](Index, Index, const MatrixRef&) {});
 }
 
@@ -111,7 +116,11 @@ HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, 
     engine.gemm({rows, width, {&to_x, 1}, d.x.data<float>() + first * width, width});
     if (!trains_weight) return;
     const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
-    engine.gemm({weight.rows(), width, {&to_weight, 1}, d.weight.data<float>(), width,
+    engine.gemm({weight.rows(),
+                 width,
+                 {&to_weight, 1},
+                 d.weight.data<float>(),
+                 width,
                  (first == 0 ? d_weight : d.weight).data<float>()});
   };
   d.log_probs = for_each_head_chunk(engine, x, weight, targets, d_log_probs.data<float>(), propagate);

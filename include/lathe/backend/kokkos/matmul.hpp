@@ -30,7 +30,9 @@ DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> 
                       flips_right ? matrix_of(right).transposed() : matrix_of(right), depth};
   }
   const DenseTensor& bias = epilogue.bias;
-  if (bias) require_equal("matmul: the bias's length must be the result's width", shape.cols(), bias.shape().elements());
+  if (bias)
+    require_equal("matmul: the bias's length must be the result's width", shape.cols(),
+                  bias.shape().elements());
 
   DenseTensor out = room_for_sum<float>(engine, epilogue.addend, shape);
   engine.gemm({.rows = shape.rows(),

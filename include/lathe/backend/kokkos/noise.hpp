@@ -23,7 +23,8 @@ class DropoutMask {
       std::uint32_t x = key + static_cast<std::uint32_t>(column) * 0x9E3779B9U;
       x = (x ^ (x >> 16)) * 0x85EBCA6BU;
       x = (x ^ (x >> 13)) * 0xC2B2AE35U;
-      const std::int32_t kept = (threshold - 1 - static_cast<std::int32_t>(x >> 8)) >> 31;  // all ones or none
+      const std::int32_t kept =
+          (threshold - 1 - static_cast<std::int32_t>(x >> 8)) >> 31;  // all ones or none
       return bit_cast<float>(bit_cast<std::int32_t>(boost) & kept);
     }
   };
@@ -35,7 +36,8 @@ class DropoutMask {
 
   LATHE_KERNEL Row row(Index token, Index head = 0) const {
     const RandomKey key = site_.fork(static_cast<std::uint32_t>(seeds_[token]));
-    return {static_cast<std::uint32_t>(key.bits(head)), static_cast<std::int32_t>(rate_ * 0x1p24F), 1 / (1 - rate_)};
+    return {static_cast<std::uint32_t>(key.bits(head)), static_cast<std::int32_t>(rate_ * 0x1p24F),
+            1 / (1 - rate_)};
   }
 
  private:

@@ -17,8 +17,7 @@ struct RowStatistics {
 };
 
 template <class T, class Lanes>
-LATHE_KERNEL RowStatistics statistics_of(const T* x, Index width, NormSpec spec,
-                                                           const Lanes& lanes) {
+LATHE_KERNEL RowStatistics statistics_of(const T* x, Index width, NormSpec spec, const Lanes& lanes) {
   const float mean = spec.centered ? lanes.sum(width, [&](int c) { return float(x[c]); }) / float(width) : 0;
   const float squares = lanes.sum(width, [&](int c) { return (float(x[c]) - mean) * (float(x[c]) - mean); });
   return {mean, 1 / Kokkos::sqrt(squares / float(width) + spec.epsilon)};
@@ -72,7 +71,9 @@ template <class T>
 struct GainGradientAt {
   ElementAt<T> d_y, x;
   const RowStatistics* statistics;
-  LATHE_KERNEL float operator()(Index row, int c) const { return d_y(row, c) * statistics[row].normalise(x(row, c)); }
+  LATHE_KERNEL float operator()(Index row, int c) const {
+    return d_y(row, c) * statistics[row].normalise(x(row, c));
+  }
 };
 
 template <KernelEngine E, class T = typename E::Scalar>
@@ -81,8 +82,9 @@ DenseTensor norm_forward(const E& engine, NormSpec spec, const DenseTensor& x, c
   require_equal("norm: the gain's length must be x's width", x.cols(), gain.shape().elements());
   if (bias) require_equal("norm: the bias's length must be x's width", x.cols(), bias.shape().elements());
   DenseTensor y = empty<T>(engine, x.shape());
-  engine.launch("lathe::norm", extent_of(x),
-                NormForward<T>{y.data<T>(), x.data<T>(), gain.data<float>(), bias.data<float>(), x.cols(), spec});
+  engine.launch(
+      "lathe::norm", extent_of(x),
+      NormForward<T>{y.data<T>(), x.data<T>(), gain.data<float>(), bias.data<float>(), x.cols(), spec});
   return y;
 }
 

@@ -56,7 +56,8 @@ struct AdamWUpdate {
       const float v = variance[at + i] + step.variance_rate * (g * g - variance[at + i]);
       mean[at + i] = m;
       variance[at + i] = v;
-      weight[at + i] = weight[at + i] * step.decay - step.step_size * m / (fast_sqrt(v) * step.variance_boost + step.epsilon);
+      weight[at + i] = weight[at + i] * step.decay -
+                       step.step_size * m / (fast_sqrt(v) * step.variance_boost + step.epsilon);
     });
   }
 };
@@ -87,9 +88,10 @@ AdamWState<DenseTensor> adamw_update(const E& engine, const AdamWStep& step, Ada
     require_equal("AdamW: the state must have the gradient's size", elements, part->shape().elements());
     *part = writable(engine, std::move(*part));
   }
-  engine.launch("lathe::adamw", flat_extent(elements),
-                AdamWUpdate{state.weight.data<float>(), state.mean.data<float>(), state.variance.data<float>(),
-                            gradient.data<float>(), norm.data<float>(), elements, step});
+  engine.launch(
+      "lathe::adamw", flat_extent(elements),
+      AdamWUpdate{state.weight.data<float>(), state.mean.data<float>(), state.variance.data<float>(),
+                  gradient.data<float>(), norm.data<float>(), elements, step});
   return state;
 }
 

@@ -69,9 +69,10 @@ DenseTensor sum_rows_of(const E& engine, const Term& term, Extent extent, DenseT
   engine.launch("lathe::sum_rows", {groups, group_rows * width},
                 SumRowGroups<Term>{parts.data<float>(), nullptr, term, extent.rows, group_rows, width});
   DenseTensor out = room_for_sum<float>(engine, addend, {width});
-  engine.launch("lathe::sum_rows", {1, groups * width},
-                SumRowGroups<ElementAt<float>>{out.data<float>(), addend.data<float>(),
-                                               {parts.data<float>(), width}, groups, groups, width});
+  engine.launch(
+      "lathe::sum_rows", {1, groups * width},
+      SumRowGroups<ElementAt<float>>{
+          out.data<float>(), addend.data<float>(), {parts.data<float>(), width}, groups, groups, width});
   return out;
 }
 
@@ -81,7 +82,8 @@ DenseTensor sum_along(const E& engine, const DenseTensor& x, Axis axis, DenseTen
   const ElementAt<T> term{x.data<T>(), x.cols()};
   if (axis == Axis::rows) return sum_rows_of(engine, term, extent_of(x), std::move(addend));
   DenseTensor out = room_for_sum<float>(engine, addend, {x.rows(), 1});
-  engine.launch("lathe::sum_cols", extent_of(x), SumEachRow<T>{out.data<float>(), addend.data<float>(), term});
+  engine.launch("lathe::sum_cols", extent_of(x),
+                SumEachRow<T>{out.data<float>(), addend.data<float>(), term});
   return out;
 }
 
@@ -89,7 +91,8 @@ DenseTensor sum_along(const E& engine, const DenseTensor& x, Axis axis, DenseTen
 template <KernelEngine E, class T = typename E::Scalar>
 DenseTensor broadcast_to(const E& engine, const DenseTensor& x, const Shape& shape) {
   if (x.rows() != 1) require_equal("broadcast: x must have one row, or the result's", shape.rows(), x.rows());
-  if (x.cols() != 1) require_equal("broadcast: x must have one column, or the result's", shape.cols(), x.cols());
+  if (x.cols() != 1)
+    require_equal("broadcast: x must have one column, or the result's", shape.cols(), x.cols());
   DenseTensor out = empty<T>(engine, shape);
   engine.launch("lathe::broadcast", extent_of(out),
                 Broadcast<T>{out.data<T>(), x.data<float>(), shape.cols(), x.rows() == 1 ? 0 : x.cols(),

@@ -53,8 +53,9 @@ DenseTensor rotary_table(const E& engine, const DenseTensor& positions, const De
   constexpr Index cost_of_a_sine = 16;
   const Index half = frequencies.shape().elements();
   DenseTensor table = empty<float>(engine, {positions.shape().elements(), 2 * half});
-  engine.launch("lathe::rotary_table", {table.rows(), table.cols() * cost_of_a_sine},
-                RotaryTable{table.data<float>(), positions.data<std::int32_t>(), frequencies.data<float>(), half});
+  engine.launch(
+      "lathe::rotary_table", {table.rows(), table.cols() * cost_of_a_sine},
+      RotaryTable{table.data<float>(), positions.data<std::int32_t>(), frequencies.data<float>(), half});
   return table;
 }
 

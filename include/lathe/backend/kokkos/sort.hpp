@@ -35,7 +35,8 @@ class ThrustScratch {
 
 /// Equal keys keep their order. `system` is thrust::host or thrust::device.
 template <class System>
-void stable_sort_by_key(const System& system, Arena& arena, std::int32_t* keys, std::int32_t* values, Index count) {
+void stable_sort_by_key(const System& system, Arena& arena, std::int32_t* keys, std::int32_t* values,
+                        Index count) {
   ThrustScratch scratch(arena);
   thrust::stable_sort_by_key(system(scratch), keys, keys + count, values);
 }

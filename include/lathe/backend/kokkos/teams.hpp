@@ -34,7 +34,9 @@ struct TeamLanes {
   }
   KOKKOS_FUNCTION void sync() const { team.team_barrier(); }
 
-  KOKKOS_FUNCTION auto range(Index count) const { return Kokkos::TeamVectorRange(team, static_cast<int>(count)); }
+  KOKKOS_FUNCTION auto range(Index count) const {
+    return Kokkos::TeamVectorRange(team, static_cast<int>(count));
+  }
 };
 
 template <class Kernel>

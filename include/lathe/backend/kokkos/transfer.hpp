@@ -48,7 +48,8 @@ template <KernelEngine E>
 DenseTensor zeros(const E& engine, Element element, const Shape& shape) {
   DenseTensor out(engine.arena(), element, shape);
   const Index bytes = shape.elements() * bytes_of(element);
-  engine.launch("lathe::zeros", flat_extent(bytes), ZeroBytes{reinterpret_cast<unsigned char*>(out.bytes()), bytes});
+  engine.launch("lathe::zeros", flat_extent(bytes),
+                ZeroBytes{reinterpret_cast<unsigned char*>(out.bytes()), bytes});
   return out;
 }
 

@@ -41,7 +41,8 @@ class MetaEngine {
  private:
   // An address to add offsets to. Nothing reads it.
   static Arena::Memory imaginary_slab(Index /*bytes*/) {
-    return {std::make_shared<char>(), reinterpret_cast<std::byte*>(Arena::alignment)};  // NOLINT(*-int-to-ptr)
+    return {std::make_shared<char>(),
+            reinterpret_cast<std::byte*>(Arena::alignment)};  // NOLINT(*-int-to-ptr)
   }
 
   void count_attention(const AttentionCall<T>& call, int products) const {

@@ -40,7 +40,8 @@ inline bool is_result_file(const std::string& name) {
                                            "tokenizer.json",
                                            "tokenizer_config.json",
                                            "special_tokens_map.json",
-                                           "chat_template.jinja", "additional_chat_templates"};
+                                           "chat_template.jinja",
+                                           "additional_chat_templates"};
   return names.contains(name) || (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
                                   name.ends_with(".safetensors"));
 }
