@@ -21,7 +21,7 @@ foreach(source IN LISTS sources)
   elseif(source MATCHES "^(text|data)/")
     target_compile_options(${name} PRIVATE -Og)
   endif()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+  gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
   add_dependencies(lathe_tests ${name})
 endforeach()
 
