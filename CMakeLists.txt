@@ -13,6 +13,8 @@ add_library(lathe::lathe ALIAS lathe)
 target_compile_features(lathe INTERFACE cxx_std_20)
 target_include_directories(lathe INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_include_directories(lathe SYSTEM INTERFACE "${LATHE_THRUST_INCLUDE_DIR}")
+# The kernels' loops need it to be vectorised at -O2, even with a Kokkos that has no OpenMP.
+target_compile_options(lathe INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fopenmp-simd>")
 target_link_libraries(lathe INTERFACE ${lathe_dependencies})
 
 include(cmake/Program.cmake)

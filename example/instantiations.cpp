@@ -1,4 +1,4 @@
 // The one copy of the kernels and models that the command and the tests link.
 #include <lathe/lathe.hpp>
 
-LATHE_INSTANTIATE(template);
+LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32);

@@ -2,8 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <sstream>
 #include <string>
@@ -96,27 +99,72 @@ CLI::Option* add_setting(CLI::App& app, std::string_view name, Value& value, std
   }
 }
 
-/// Spells each flag of `command` with dashes, and refuses an unknown one with the nearest known name.
-inline void normalise_flags(const CLI::App& command, std::vector<std::string>& words) {
-  std::vector<std::string> known;
+/// The flag that was probably meant: by other trainers' name for it, as part of a longer one, or misspelt.
+inline std::string nearest_flag(const std::string& wrong, std::vector<std::string> known) {
+  static const std::map<std::string, std::string> elsewhere{
+      {"--lr", "--learning-rate"},      {"--bf16", "--precision"},
+      {"--fp16", "--precision"},        {"--max-seq-length", "--max-length"},
+      {"--cutoff-len", "--max-length"}, {"--train-file", "--data"},
+      {"--use-peft", "--method"}};
+  std::erase(known, "--help");
+  if (const auto hint = elsewhere.find(wrong);
+      hint != elsewhere.end() && std::ranges::count(known, hint->second) > 0) {
+    return hint->second;
+  }
+  const auto related = std::ranges::find_if(known, [&](const std::string& flag) {
+    return wrong.size() > 4 && (flag.find(wrong.substr(2)) != std::string::npos || wrong.starts_with(flag));
+  });
+  return related != known.end() ? *related : lathe::nearest_name(wrong, known);
+}
+
+/// A shell leaves the tilde of --output-dir=~/out alone, and nobody wants a folder named "~".
+inline std::string with_home(const std::string& word) {
+  const char* home = std::getenv("HOME");
+  return home != nullptr && (word == "~" || word.starts_with("~/")) ? home + word.substr(1) : word;
+}
+
+/// The words as CLI11 takes them: with flags spelt in dashes. An unknown flag is refused.
+inline std::vector<std::string> normalised(const CLI::App& command, const std::vector<std::string>& words) {
+  std::vector<std::string> known, result;
   for (const CLI::Option* option : command.get_options()) {
     for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
   }
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    if (!words[i].starts_with("--")) continue;
-    const std::size_t length = std::min(words[i].find('='), words[i].size());
-    const std::string flag = with_dashes(words[i].substr(0, length));
+  for (auto word = words.begin(); word != words.end(); ++word) {
+    if (!word->starts_with("--")) {
+      result.push_back(*word);
+      continue;
+    }
+    const std::size_t equals = word->find('=');
+    const std::string flag = with_dashes(word->substr(0, equals));
     const CLI::Option* option = command.get_option_no_throw(flag);
     if (option == nullptr) {
-      throw lathe::InputError("unknown option " + words[i].substr(0, length) + " for '" + command.get_name() +
-                              "'; did you mean " + lathe::nearest_name(flag, known) + "?");
+      throw lathe::InputError(command.get_name() + " has no option " + word->substr(0, equals) +
+                              "; the nearest is " + nearest_flag(flag, known) +
+                              ", and --help lists them all");
     }
-    const bool value_follows = length == words[i].size() && option->get_items_expected_min() > 0;
-    words[i].replace(0, length, flag);
-    if (!value_follows) continue;
-    if (++i == words.size() || std::ranges::count(known, with_dashes(words[i])) > 0)
+
+    const bool needs_value = option->get_items_expected_min() > 0;
+    const bool has_next = word + 1 != words.end() && std::ranges::count(known, with_dashes(word[1])) == 0;
+    const auto is_truth = [](const std::string& text) {
+      return std::ranges::count(std::array{"true", "false"}, CLI::detail::to_lower(text)) > 0;
+    };
+    std::optional<std::string> value;
+    if (equals != std::string::npos) {
+      value = word->substr(equals + 1);
+    } else if (has_next && (needs_value || is_truth(word[1]))) {  // transformers writes --use_rslora False
+      value = *++word;
+    } else if (needs_value) {
       throw lathe::InputError(flag + " needs a value");
+    }
+
+    if (needs_value) {
+      result.insert(result.end(),
+                    {flag, flag == "--prompt" || flag == "--system" ? *value : with_home(*value)});
+    } else {
+      result.push_back(value ? flag + '=' + *value : flag);
+    }
   }
+  return result;
 }
 
 }  // namespace cli

@@ -1,6 +1,7 @@
 // The `lathe` command: its flags, and its exit status. It uses the library's public API alone.
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <exception>
 #include <initializer_list>
 #include <iostream>
@@ -33,7 +34,7 @@ class CommandLine {
     if (words.front() == "help")
       words = words.size() > 1 ? std::vector<std::string>{words[1], "--help"}
                                : std::vector<std::string>{"--help"};
-    normalise_flags(words.front().starts_with('-') ? app_ : command_named(words.front()), words);
+    words = normalised(words.front().starts_with('-') ? app_ : command_named(words.front()), words);
     std::ranges::reverse(words);  // as CLI11 wants them
     try {
       app_.parse(words);
@@ -168,6 +169,7 @@ int fail(int status, const char* message) {
 }  // namespace cli
 
 int main(int argc, char** argv) try {
+  std::signal(SIGXFSZ, SIG_IGN);  // a write past `ulimit -f` then fails with a message
   cli::CommandLine().run({argv + 1, argv + argc});
   return std::cout.flush() ? 0 : cli::fail(1, "cannot write to standard output");
 } catch (const lathe::InputError& error) {

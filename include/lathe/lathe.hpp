@@ -4,21 +4,21 @@
 #include <lathe/train/runtime.hpp>
 #include <lathe/train/trainer.hpp>
 
-// To compile the kernels and models once in a program of many files, write LATHE_INSTANTIATE(template) in one
-// of them, and define LATHE_EXTERN_TEMPLATES in the others.
-// NOLINTBEGIN(bugprone-macro-parentheses)
-#define LATHE_INSTANTIATE(keywords)                       \
-  keywords class lathe::Trainer<lathe::Cpu, lathe::fp32>; \
-  LATHE_DETAIL_INSTANTIATE(keywords, lathe::detail::CpuEngine)
+// To compile the kernels and models once in a program of many files, define LATHE_EXTERN_TEMPLATES in all but
+// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32);
+#define LATHE_INSTANTIATE(Device, Precision) LATHE_DETAIL_INSTANTIATE(template, Device, Precision)
 
-#define LATHE_DETAIL_INSTANTIATE(keywords, B)                                                         \
-  keywords class lathe::Model<B>;                                                                     \
-  keywords B::Tensor lathe::accumulate_gradients(const B&, const Network<B>&, std::span<const Batch>, \
-                                                 RandomKey);                                          \
-  keywords void lathe::generate_tokens(const B&, const Network<B>&, std::span<const TokenId>, Index,  \
-                                       const std::function<bool(TokenId)>&)
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define LATHE_DETAIL_INSTANTIATE(keywords, D, P)                                                            \
+  keywords class lathe::Trainer<D, P>;                                                                      \
+  keywords class lathe::Model<lathe::BackendFor<D, P>>;                                                     \
+  keywords auto lathe::accumulate_gradients(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&,      \
+                                            std::span<const Batch>, RandomKey) -> BackendFor<D, P>::Tensor; \
+  keywords void lathe::detail::generate_tokens(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&,   \
+                                               std::span<const TokenId>, Index,                             \
+                                               const std::function<bool(TokenId)>&)
 // NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef LATHE_EXTERN_TEMPLATES
-LATHE_INSTANTIATE(extern template);
+LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp32);
 #endif

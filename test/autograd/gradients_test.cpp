@@ -326,6 +326,26 @@ TEST(Tape, ThatDoesNotRecordGivesConstants) {
   EXPECT_FALSE(ops::multiply(tape, x, x).gradient());
 }
 
+TEST(Pass, RefusesABatchWhosePartsDisagree) {
+  const auto passing = [](const auto& spoil) {
+    Batch batch = two_rows();
+    spoil(batch);
+    const Step pass(Engine{}, batch, {.training = true});
+  };
+  EXPECT_THROW(passing([](Batch& batch) { batch.offsets.back() += 1; }), Error);
+  EXPECT_THROW(passing([](Batch& batch) { batch.offsets = {0, 9, tokens}; }), Error);
+  EXPECT_THROW(passing([](Batch& batch) { batch.positions.pop_back(); }), Error);
+  EXPECT_THROW(passing([](Batch& batch) { batch.row_ids.clear(); }), Error);
+}
+
+TEST(KvCache, RefusesPositionsThatItAlreadyHolds) {
+  KvCache<Engine> cache(5);
+  const Batch first{.tokens = {1, 2}, .positions = {0, 1}, .offsets = {0, 2}};
+  const auto passing = [&] { const Step pass(Engine{}, first, {.cache = &cache}); };
+  passing();
+  EXPECT_THROW(passing(), Error);
+}
+
 TEST(KvCache, GivesTheLastRowsOfAWholePass) {
   const Engine engine;
   const Value table(random_tensor(engine, {5, 4}, 1));

@@ -93,6 +93,25 @@ TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
   EXPECT_EQ(settings["lora_r"], 4);
 }
 
+TEST_F(Command, TakesTruthWordsAndATilde) {
+  const Outcome outcome =
+      run("train --model model --data rows.jsonl --output-dir=~/out --max-steps 1 --use_rslora True "
+          "--shuffle False",
+          LATHE_COMMAND, "HOME=$PWD");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const Json settings = read_json(here / "out/lathe_settings.json");
+  EXPECT_EQ(settings["use_rslora"], true);
+  EXPECT_EQ(settings["shuffle"], false);
+}
+
+TEST_F(Command, AFailedSaveNamesTheFileAndLeavesNoPartOfIt) {
+  const Outcome outcome =
+      run("-c 'ulimit -f 50; exec \"" LATHE_COMMAND "\" " + train + "--max-steps 1'", "sh");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("model.safetensors"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(here / "out"), {}), 1);  // the metrics
+}
+
 TEST_F(Command, TheThreadCountChangesNoBit) {
   succeed(train + "--max-steps 3 --threads 1");
   succeed("train --model model --data rows.jsonl --output-dir other --max-steps 3 --threads 3");
@@ -146,8 +165,12 @@ TEST_F(Command, RefusesABadJsonLineUnlessToldToSkipIt) {
 }
 
 TEST_F(Command, RefusesWrongOptions) {
-  expect_refusal(train + "--learning-rat 1", {"--learning-rat ", "did you mean --learning-rate"});
-  expect_refusal("train --modle model", {"did you mean --model"});
+  expect_refusal(train + "--learning-rat 1", {"--learning-rat ", "nearest is --learning-rate"});
+  expect_refusal("train --modle model", {"nearest is --model"});
+  expect_refusal(train + "--lr 1", {"nearest is --learning-rate"});
+  expect_refusal(train + "--epochs 1", {"nearest is --num-train-epochs"});
+  expect_refusal(train + "--batch_size 1", {"nearest is --per-device-train-batch-size"});
+  expect_refusal(train + "--model_name_or_path m", {"nearest is --model,"});
   expect_refusal("trian", {"did you mean train"});
   expect_refusal("train --model model --output-dir out", {"--data"});
   expect_refusal(train + "--max-steps 1.5", {"--max-steps", "1.5"});

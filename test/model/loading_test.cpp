@@ -67,7 +67,41 @@ TEST_F(Loading, LinearRopeScalingDividesEveryFrequency) {
               testing::ElementsAre(testing::FloatEq(0.25F), testing::FloatEq(0.0025F)));
 }
 
+TEST_F(Loading, ReadsTheOtherNamesThatTransformersTakes) {
+  EXPECT_EQ(loss_of(altered_copy(scratch, "gpt2", {{"n_head", nullptr}, {"num_attention_heads", 3}})),
+            loss_of(tiny_model("gpt2")));
+  const Json moved{{"original_max_position_embeddings", 64},
+                   {"rope_parameters", {{"original_max_position_embeddings", 8}}}};
+  EXPECT_EQ(loss_of(altered_copy(scratch, "llama-untied", moved)), loss_of(tiny_model("llama-untied")));
+}
+
+TEST_F(Loading, AnAdapterFallsBackOnItsBaseModelFileByFile) {
+  const std::string base =
+      altered_copy(scratch, "llama", {{"eos_token_id", {0, 219}}}, "generation_config.json");
+  const auto model = trainer.load(base, Lora{});
+  const fs::path out = scratch / "out";
+  model.save(out);
+  const Json chat = Json::array({{{"role", "user"}, {"content", "Hello"}}});
+  const auto codec = [&] { return trainer.load(base, Adapter{out}).codec().value(); };
+  const auto expect_the_bases_text = [&] {
+    EXPECT_THAT(codec().stop_tokens(),
+                testing::AllOf(testing::Contains(219), testing::Eq(model.codec()->stop_tokens())));
+    EXPECT_EQ(codec().encode_prompt(chat), model.codec()->encode_prompt(chat));
+  };
+  expect_the_bases_text();
+  for (const char* file :
+       {"generation_config.json", "chat_template.jinja", "tokenizer_config.json", "tokenizer.json"}) {
+    SCOPED_TRACE(file);
+    ASSERT_TRUE(fs::remove(out / file));
+    expect_the_bases_text();
+  }
+  scratch.write("out/chat_template.jinja",
+                "{% for m in messages %}{{ m.role }}: {{ m.content }}<|im_end|>{% endfor %}");
+  EXPECT_NE(codec().encode_prompt(chat), model.codec()->encode_prompt(chat));
+}
+
 TEST_F(Loading, RefusesAConfigByTheKeyAtFault) {
+  EXPECT_THAT(loading("llama", {{"is_causal", false}}), refuses_with("is_causal"));
   EXPECT_THAT(loading("llama", {{"model_type", "mamba"}}),
               refuses_with("config.json", "mamba", "llama and gpt2"));
   EXPECT_THAT(loading("llama", {{"rope_parameters", {{"rope_type", "yarn"}}}}),
@@ -121,7 +155,7 @@ TEST_F(Loading, FrozenBf16WeightsGiveTheBitsOfWidenedOnes) {
   const auto model = trainer.load(tiny_model("llama-untied"));
   ASSERT_EQ(model.network().head().value().element(), Element::bf16);
   const double narrow = trainer.evaluate(model, uneven_rows()).loss;
-  const AdamW widens(model.backend(), model.network().parameters());
+  const Optimizer widens(model.backend(), model.network().named_parameters());
   ASSERT_EQ(model.network().head().value().element(), Element::f32);
   EXPECT_EQ(trainer.evaluate(model, uneven_rows()).loss, narrow);
 }
@@ -158,8 +192,8 @@ TEST_F(Loading, RsLoraScalesByTheRootOfTheRank) {
   const auto model = trainer.load(tiny_model("llama"), Lora{.rank = 16, .alpha = 16, .use_rslora = true});
   model.save(scratch / "out");
   const auto again = trainer.load(tiny_model("llama"), Adapter{scratch / "out"});
-  EXPECT_EQ(model.network().linears().front().layer->lora_scale, 4);
-  EXPECT_EQ(again.network().linears().front().layer->lora_scale, 4);
+  EXPECT_EQ(detail::linears_of(model.network()).front().layer->lora_scale, 4);
+  EXPECT_EQ(detail::linears_of(again.network()).front().layer->lora_scale, 4);
 }
 
 }  // namespace

@@ -10,11 +10,11 @@ namespace {
 
 std::vector<TokenId> greedy_ids(const CpuTrainer::Model& model, const Json& want) {
   std::vector<TokenId> ids;
-  generate_tokens(model.backend(), model.network(), want["prompt_ids"].get<std::vector<TokenId>>(),
-                  std::ssize(want["greedy_ids"]), [&](TokenId id) {
-                    ids.push_back(id);
-                    return true;
-                  });
+  detail::generate_tokens(model.backend(), model.network(), want["prompt_ids"].get<std::vector<TokenId>>(),
+                          std::ssize(want["greedy_ids"]), [&](TokenId id) {
+                            ids.push_back(id);
+                            return true;
+                          });
   return ids;
 }
 
@@ -64,7 +64,7 @@ TEST_P(TinyModel, HasTheGradientsOfPyTorch) {
   std::vector<Index> rows(8);
   std::iota(rows.begin(), rows.end(), 0);
   const std::vector batches{collate(uneven_examples(), rows)};
-  accumulate_gradients(model.backend(), model.network(), batches);
+  accumulate_gradients(model.backend(), model.network(), batches, RandomKey());
 
   const Values got = take_gradients(model);
   const auto file = WeightFiles::open_file(folder + "/reference/gradients.safetensors");

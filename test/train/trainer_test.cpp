@@ -72,6 +72,37 @@ TEST(OutputFolder, OverwritingLeavesNoOldResultButKeepsOtherFiles) {
                                           "notes.txt", "tokenizer.json", "tokenizer_config.json"));
 }
 
+TEST(OutputFolder, AConfigThatIsNoModelsStays) {
+  const TempDir scratch;
+  const fs::path mine = scratch.write("config.json", "mine");
+  CpuTrainer().load(tiny_model("llama"), Lora{}).save(scratch.path(), {.overwrite = true});
+  EXPECT_EQ(file_text(mine), "mine");
+}
+
+TEST(OutputFolder, AFailedOverwriteKeepsTheEarlierResultAndItsRecord) {
+  const TempDir scratch;
+  const auto run = [&](double learning_rate) {
+    const CpuTrainer trainer(quiet({.output_dir = scratch.path(),
+                                    .overwrite_output_dir = true,
+                                    .learning_rate = learning_rate,
+                                    .max_steps = 4}));
+    auto model = trainer.load(tiny_model("gpt2"));
+    trainer.fit(model, uneven_rows());
+  };
+  const auto text_of = [&](const char* metrics) {
+    return file_text(scratch / "model.safetensors") + file_text(scratch / "lathe_settings.json") +
+           file_text(scratch / metrics);
+  };
+  run(1e-3);
+  const std::string earlier = text_of("metrics.jsonl");
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THROW(run(1e30), Error);
+    EXPECT_TRUE(text_of("metrics.earlier.jsonl") == earlier);
+  }
+  run(1e-4);
+  EXPECT_FALSE(fs::exists(scratch / "metrics.earlier.jsonl"));
+}
+
 TEST(OutputFolder, CannotBeTheModelsOwn) {
   const TempDir scratch;
   const std::string folder = altered_copy(scratch, "llama");
@@ -118,6 +149,51 @@ TEST(Training, ADivergedRunFailsAndSavesNoModel) {
   EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
 }
 
+TEST(Training, NorDoesOneThatDivergesInItsLastUpdate) {
+  const TempDir scratch;
+  const CpuTrainer trainer(quiet({.output_dir = scratch / "out", .learning_rate = 1e39, .max_steps = 1}));
+  auto model = trainer.load(tiny_model("gpt2"));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); },
+              testing::ThrowsMessage<Error>(HasSubstr("NaN or infinity")));
+  EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
+}
+
+TEST(Training, HoldsOutOnlyUsableRows) {
+  const Json usable{{"text", "Sand it."}}, empty{{"text", ""}};
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    const CpuTrainer trainer(quiet({.max_steps = 1, .seed = seed, .val_set_size = 1}));
+    auto model = trainer.load(tiny_model("gpt2"));
+    EXPECT_GT(trainer.fit(model, Dataset::from_rows({usable, empty, usable, empty})).after->tokens, 0);
+  }
+}
+
+TEST(Training, ASkippedUpdateLeavesNoTrace) {
+  const auto after_one_update = [](bool skips_first) {
+    const BackendFor<Cpu, fp32> backend;
+    const Parameter<BackendFor<Cpu, fp32>> weight({1});
+    weight.set_value(zeros(backend, Element::f32, {1}));
+    Optimizer optimizer(backend, {{"weight", weight}});
+    for (const float gradient : skips_first ? std::vector{INFINITY, 0.5F} : std::vector{0.5F}) {
+      weight.gradient().add(backend, tensor_from(backend, {1}, {&gradient, 1}));
+      optimizer.step(0.1);
+    }
+    return values_of(backend, weight.value()).front();
+  };
+  EXPECT_NEAR(after_one_update(false), -0.1, 1e-6);
+  EXPECT_EQ(after_one_update(true), after_one_update(false));
+}
+
+TEST(Options, AWarmUpThatFillsTheRunIsReported) {
+  std::string said;
+  const Log log = [&](std::string_view message) { said = message; };
+  detail::schedule_for({.warmup_steps = 2, .max_steps = 3, .log = log}, 1);
+  EXPECT_EQ(said, "");
+  detail::schedule_for({.warmup_steps = 9, .max_steps = 3, .log = log}, 1);
+  EXPECT_THAT(said, HasSubstr("never reaches its peak"));
+  detail::schedule_for({.warmup_ratio = 0.03, .max_steps = 1, .log = log}, 1);
+  EXPECT_THAT(said, HasSubstr("trains nothing"));
+}
+
 TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {
   const auto fitting = [](const TrainOptions& options) {
     return [options] {
@@ -155,8 +231,8 @@ TEST(Generation, StreamsItsTextAndEndsAtTheModelsLastPosition) {
   EXPECT_EQ(reply.text, model.codec()->tokenizer().decode(reply.ids));
 
   Index count = 0;
-  generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100,
-                  [&](TokenId) { return ++count > 0; });
+  detail::generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100,
+                          [&](TokenId) { return ++count > 0; });
   EXPECT_EQ(count, 6);
   EXPECT_THAT([&] { model.generate(std::string(2000, '#')); }, refuses_with("no room", "256"));
   EXPECT_THAT([&] { model.generate(""); }, refuses_with("empty"));
@@ -176,11 +252,11 @@ TEST(Memory, ASteadyStepAsksForNothingNew) {
 MetaBackend<fp32> planned_step(const Json& config, std::size_t length) {
   const MetaBackend<fp32> meta;
   const auto network = make_network<MetaBackend<fp32>>(ModelConfig({config, "config"}));
-  for (const auto& parameter : network.parameters())
-    parameter.set_value(zeros(meta, Element::f32, parameter.shape()));
-  AdamW optimizer(meta, network.parameters());
+  for (const auto& named : network.named_parameters())
+    named.parameter.set_value(zeros(meta, Element::f32, named.parameter.shape()));
+  Optimizer optimizer(meta, network.named_parameters());
   const std::vector<Example> row{{std::vector<TokenId>(length), std::vector<TokenId>(length)}};
-  accumulate_gradients(meta, network, std::vector{collate(row, std::vector<Index>{0})});
+  accumulate_gradients(meta, network, std::vector{collate(row, std::vector<Index>{0})}, RandomKey());
   optimizer.step(1);
   return meta;
 }

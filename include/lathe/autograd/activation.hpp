@@ -28,7 +28,7 @@ Var<B> activate(Tape<B>& tape, Activation f, const Var<B>& x, const Var<B>& mult
 template <Backend B>
 Var<B> dropout(Pass<B>& pass, Var<B> x, float rate) {
   using Tensor = typename B::Tensor;
-  const auto noise = pass.next_noise(rate);
+  const auto noise = detail::context_of(pass).next_noise(rate);
   if (noise.rate == 0) return x;
   return pass.record(apply_dropout(pass.backend(), noise, x.take_value()), pass.follows(x),
                      [noise, d_x = x.gradient()](const B& backend, Tensor d_y) {

@@ -30,17 +30,20 @@ template <Backend B>
 Var<B> attention(Pass<B>& pass, const Var<B>& q, const Var<B>& k, const Var<B>& v, const AttentionSpec& spec,
                  float dropout_rate = 0) {
   using Tensor = typename B::Tensor;
-  const auto noise = pass.next_noise(dropout_rate);
-  const auto inputs = pass.with_cached_keys({q.value(), k.value(), v.value()});
-  const auto result = attention_forward(pass.backend(), spec, pass.sequences(), noise, inputs);
-  return pass.record(result.out, pass.follows(q, k, v),
-                     [spec, sequences = pass.sequences(), noise, inputs, result, d_q = q.gradient(),
-                      d_k = k.gradient(), d_v = v.gradient()](const B& backend, const Tensor& d_y) {
-                       auto d = attention_backward(backend, spec, sequences, noise, inputs, result, d_y);
-                       d_q.add(backend, std::move(d.q));
-                       d_k.add(backend, std::move(d.k));
-                       d_v.add(backend, std::move(d.v));
-                     });
+  const auto noise = detail::context_of(pass).next_noise(dropout_rate);
+  const auto inputs =
+      detail::context_of(pass).with_cached_keys(pass.backend(), {q.value(), k.value(), v.value()});
+  const auto result =
+      attention_forward(pass.backend(), spec, detail::context_of(pass).sequences(), noise, inputs);
+  return pass.record(
+      result.out, pass.follows(q, k, v),
+      [spec, sequences = detail::context_of(pass).sequences(), noise, inputs, result, d_q = q.gradient(),
+       d_k = k.gradient(), d_v = v.gradient()](const B& backend, const Tensor& d_y) {
+        auto d = attention_backward(backend, spec, sequences, noise, inputs, result, d_y);
+        d_q.add(backend, std::move(d.q));
+        d_k.add(backend, std::move(d.k));
+        d_v.add(backend, std::move(d.v));
+      });
 }
 
 }  // namespace lathe::ops

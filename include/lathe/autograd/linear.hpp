@@ -87,7 +87,7 @@ Var<B> linear(Pass<B>& pass, const Var<B>& x, const LinearWeights<B>& w, Var<B> 
       .d_lora_b = w.lora_b.gradient(),
       .transposed = w.transposed,
       .lora_scale = w.lora_scale,
-      .noise = pass.next_noise(w.lora_dropout),
+      .noise = detail::context_of(pass).next_noise(w.lora_dropout),
   };
 
   const Factors base{x.value(), w.weight.value(), w.transposed ? Transposed::neither : Transposed::right};

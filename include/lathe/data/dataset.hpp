@@ -13,12 +13,11 @@
 
 #include <lathe/core/error.hpp>
 #include <lathe/core/log.hpp>
-#include <lathe/core/random.hpp>
 #include <lathe/data/detail/file_text.hpp>
 #include <lathe/data/detail/json_records.hpp>
-#include <lathe/data/detail/permutation.hpp>
 #include <lathe/data/detail/report.hpp>
 #include <lathe/data/detail/row.hpp>
+#include <lathe/data/detail/split.hpp>
 #include <lathe/data/example.hpp>
 #include <lathe/io/file.hpp>
 #include <lathe/io/json.hpp>
@@ -81,13 +80,7 @@ class Dataset {
 
   /// Draws `held_out_rows` rows at random. Gives the rest, then those, each in the original order.
   std::pair<Dataset, Dataset> split(std::int64_t held_out_rows, std::uint64_t seed) const {
-    if (held_out_rows < 1 || held_out_rows >= size())
-      throw InputError(detail::cat(name_, ": cannot hold out ", held_out_rows, " of ", size(),
-                                   " rows; each part needs at least one"));
-    const detail::Permutation rank(size(), RandomKey(seed).fork("split"));
-    std::vector<detail::Row> rest, held_out;
-    for (std::int64_t i = 0; const detail::Row& row : *rows_)
-      (rank(i++) < held_out_rows ? held_out : rest).push_back(row);
+    auto [rest, held_out] = detail::split_rows(*rows_, held_out_rows, seed, name_);
     return {{name_, std::move(rest)}, {name_ + " (held-out rows)", std::move(held_out)}};
   }
 

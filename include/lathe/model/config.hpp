@@ -27,6 +27,11 @@ class ModelConfig : public JsonFields {
     return value;
   }
 
+  /// For a setting with two names: the first if the file has it, and otherwise the second.
+  std::string_view key_of(std::string_view first, std::string_view second) const {
+    return has(first) ? first : second;
+  }
+
   float epsilon(std::string_view key, float fallback) const {
     const auto value = get<float>(key, fallback);
     if (value < 0) refuse(key, detail::cat("must not be negative, but is ", value));

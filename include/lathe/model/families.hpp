@@ -14,6 +14,8 @@ template <Backend B>
 Network<B> make_network(const ModelConfig& config) {
   const auto type = config.get<std::string>("model_type");
   config.require_off("quantization_config");
+  if (!config.get("is_causal", true))
+    config.refuse("is_causal", "is false, and lathe has only causal attention");
   if (type == "llama") return Network<B>(Llama<B>(config));
   if (type == "gpt2") return Network<B>(Gpt2<B>(config));
   config.refuse("model_type",

@@ -24,11 +24,11 @@ struct Gpt2Sizes {
 
   explicit Gpt2Sizes(const ModelConfig& config)
       : vocabulary(config.size("vocab_size", 50257)),
-        width(config.size("n_embd", 768)),
+        width(config.size(config.key_of("hidden_size", "n_embd"), 768)),
         inner(config.size("n_inner", 4 * width)),
-        layers(config.size("n_layer", 12, ModelConfig::max_layers)),
-        heads(config.size("n_head", 12)),
-        max_positions(config.size("n_positions", 1024)),
+        layers(config.size(config.key_of("num_hidden_layers", "n_layer"), 12, ModelConfig::max_layers)),
+        heads(config.size(config.key_of("num_attention_heads", "n_head"), 12)),
+        max_positions(config.size(config.key_of("max_position_embeddings", "n_positions"), 1024)),
         activation(config.activation("activation_function", "gelu_new")),
         epsilon(config.epsilon("layer_norm_epsilon", 1e-5F)),
         embedding_dropout(config.dropout("embd_pdrop", 0.1F)),

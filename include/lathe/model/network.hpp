@@ -21,6 +21,17 @@ concept LanguageModel = boost::hana::Struct<Family>::value && requires(const Fam
   { model.max_positions } -> std::convertible_to<Index>;
 };
 
+template <Backend B>
+class Network;
+
+namespace detail {
+/// The layers that LoRA can adapt.
+template <Backend B>
+std::vector<NamedLinear<B>> linears_of(const Network<B>& network) {
+  return network.family_->linears();
+}
+}  // namespace detail
+
 /// The family is known only once config.json is read. Hiding it costs one virtual call for each batch, and
 /// lets training, loading and saving be compiled once.
 template <Backend B>
@@ -48,15 +59,9 @@ class Network {
 
   std::vector<nn::NamedParameter<B>> named_parameters() const { return family_->named_parameters(); }
 
-  std::vector<Parameter<B>> parameters() const {
-    std::vector<Parameter<B>> all;
-    for (const auto& named : named_parameters()) all.push_back(named.parameter);
-    return all;
-  }
-
-  std::vector<detail::NamedLinear<B>> linears() const { return family_->linears(); }
-
  private:
+  friend std::vector<detail::NamedLinear<B>> detail::linears_of<B>(const Network& network);
+
   struct AnyFamily {
     virtual ~AnyFamily() = default;
     virtual Var<B> forward(Pass<B>& pass) const = 0;

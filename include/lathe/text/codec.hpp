@@ -29,10 +29,11 @@ inline const ModelText& model_text(const TextCodec& codec);
 /// A model's tokenizer, special tokens and chat template. Cheap to copy, and safe to share among threads.
 class TextCodec {
  public:
-  /// Nothing if `folder` has no tokenizer.json.
-  static std::optional<TextCodec> open(const fs::path& folder) {
-    if (!detail::has_entry(folder / "tokenizer.json")) return std::nullopt;
-    return TextCodec(std::make_shared<const detail::ModelText>(folder));
+  /// Nothing if there is no tokenizer.json. What an `adapter`'s folder has comes before the model's own.
+  static std::optional<TextCodec> open(const fs::path& model, const std::optional<fs::path>& adapter = {}) {
+    const detail::TextFolders folders{adapter ? std::vector{*adapter, model} : std::vector{model}};
+    if (!detail::has_entry(folders / "tokenizer.json")) return std::nullopt;
+    return TextCodec(std::make_shared<const detail::ModelText>(folders));
   }
 
   const Tokenizer& tokenizer() const { return text_->tokenizer(); }

@@ -5,6 +5,7 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -25,18 +26,19 @@ struct Generation {
   bool stopped = false;        ///< whether the model ended the reply by itself
 };
 
+namespace detail {
+
 /// Calls `keep_going(token)` with each most likely next token, until it returns false or a limit is reached.
 template <Backend B>
 void generate_tokens(const B& backend, const Network<B>& network, std::span<const TokenId> prompt,
                      Index max_new_tokens, const std::function<bool(TokenId)>& keep_going) {
   const Index length = std::ssize(prompt);
-  if (max_new_tokens < 1)
-    throw InputError(detail::cat("max_new_tokens must be above 0, got ", max_new_tokens));
+  if (max_new_tokens < 1) throw InputError(cat("max_new_tokens must be above 0, got ", max_new_tokens));
   if (length == 0) throw InputError("the prompt is empty");
   if (length >= network.max_positions()) {
-    throw InputError(detail::cat("the prompt has ", length,
-                                 " tokens, which leaves no room for a reply in the model's ",
-                                 network.max_positions(), " positions"));
+    throw InputError(cat("the prompt has ", length,
+                         " tokens, which leaves no room for a reply in the model's ", network.max_positions(),
+                         " positions"));
   }
   const Index end = length + std::min(max_new_tokens, network.max_positions() - length);
 
@@ -47,11 +49,12 @@ void generate_tokens(const B& backend, const Network<B>& network, std::span<cons
     Batch batch{.tokens = fresh, .positions = fresh, .offsets = {0, count}, .target_rows = {count - 1}};
     std::iota(batch.positions.begin(), batch.positions.end(), static_cast<std::int32_t>(known - count));
     Pass<B> pass(backend, batch, {.cache = &cache});
-    const Var<B> last = detail::target_states(pass, network, batch);
+    const Var<B> last = target_states(pass, network, batch);
     fresh.resize(1);
     read_ids(backend, most_likely(backend, last.value(), network.head().value()), fresh);
     if (!keep_going(fresh.front())) return;
   }
 }
 
+}  // namespace detail
 }  // namespace lathe

@@ -56,7 +56,7 @@ class Model {
 
   Generation continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options, bool is_chat) const;
   void require_savable_at(const fs::path& folder, bool overwrite) const;
-  void save_whole_model(const fs::path& folder) const;
+  Json generation_config() const;
 
   B backend_;
   detail::ModelFiles files_;
@@ -72,8 +72,8 @@ Model<B>::Model(B backend, detail::ModelFiles files, std::optional<Lora> lora, c
       network_(make_network<B>(files_.config)),
       lora_(std::move(lora)) {
   const auto base = network_.named_parameters();
-  const auto targets =
-      lora_ ? detail::targeted(network_.linears(), lora_->targets) : decltype(network_.linears()){};
+  std::vector<detail::NamedLinear<B>> targets;
+  if (lora_) targets = detail::targeted(detail::linears_of(network_), lora_->targets);
   files_.folder = resolve_model(files_.name, detail::hub_options(options, true));
   detail::load_weights(backend_, files_.folder, base, options.log);
 
@@ -116,7 +116,7 @@ Generation Model<B>::continue_ids(std::vector<TokenId> prompt, const GenerateOpt
     result.text += piece;
     if (options.on_text && !piece.empty()) options.on_text(piece);
   };
-  generate_tokens(backend_, network_, result.prompt_ids, options.max_new_tokens, [&](TokenId token) {
+  detail::generate_tokens(backend_, network_, result.prompt_ids, options.max_new_tokens, [&](TokenId token) {
     result.ids.push_back(token);
     result.stopped = std::ranges::count(stops, token) > 0;
     if (!result.stopped) emit(decoder.push(token));
@@ -145,25 +145,25 @@ void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
       detail::save_adapter(backend_, staging, network_, *lora_,
                            is_local ? fs::absolute(files_.name).string() : files_.name);
     } else {
-      save_whole_model(staging);
+      detail::save_weights(backend_, staging / "model.safetensors", network_.named_parameters());
+      Json config = files_.config.json();
+      config["dtype"] = config["torch_dtype"] =
+          "float32";  // transformers 5 reads the first, and 4 the second
+      write_json(staging / "config.json", config);
     }
+    write_json(staging / "generation_config.json", generation_config());
     if (files_.codec) files_.codec->save(staging, trained_on_chats_);
   });
 }
 
+/// With it, other tools stop where lathe does, even at an end-of-turn token that is not eos.
 template <Backend B>
-void Model<B>::save_whole_model(const fs::path& folder) const {
-  detail::save_weights(backend_, folder / "model.safetensors", network_.named_parameters());
-  Json config = files_.config.json();
-  config["dtype"] = config["torch_dtype"] = "float32";  // transformers 5 reads the first, and 4 the second
-  write_json(folder / "config.json", config);
-
-  // Other tools then stop where lathe does, even at an end-of-turn token that is not eos.
+Json Model<B>::generation_config() const {
   Json generation = files_.generation_config;
   if (files_.codec && !files_.codec->stop_tokens().empty())
     generation["eos_token_id"] = files_.codec->stop_tokens();
   generation.erase("_from_model_config");
-  write_json(folder / "generation_config.json", generation);
+  return generation;
 }
 
 }  // namespace lathe

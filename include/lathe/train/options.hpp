@@ -17,7 +17,7 @@
 
 namespace lathe {
 
-/// Names and defaults are those of transformers, where it has them. `option_table` describes each.
+/// Names and defaults are those of transformers, where it has them. The table below describes each.
 struct TrainOptions {
   std::filesystem::path output_dir{};
   bool overwrite_output_dir = false;
@@ -33,7 +33,8 @@ struct TrainOptions {
   Index gradient_accumulation_steps = 1;
   std::optional<Index> max_length{};
   bool shuffle = true;
-  bool skip_bad_rows = false;
+  bool skip_bad_rows =
+      false;  ///< for rows that the model refuses; ReadOptions has its own, for malformed ones
   std::uint64_t seed = 42;
 
   double weight_decay = 0;
@@ -56,6 +57,8 @@ struct Adapter {
   std::string name;                 ///< a folder, or a name on the Hub
   std::optional<double> dropout{};  ///< replaces the adapter's own lora_dropout
 };
+
+namespace detail {
 
 template <class Options, class Value>
 struct Option {
@@ -107,10 +110,12 @@ constexpr auto option_table(const Lora* /*tag*/) {
       Option("use_rslora", &Lora::use_rslora, "Scale by alpha / sqrt(rank)"));
 }
 
+}  // namespace detail
+
 /// Calls `use(name, value, help)` for each setting of a TrainOptions or a Lora.
 template <class Options, class Use>
 void for_each_option(Options& options, const Use& use) {
-  boost::hana::for_each(option_table(&options),
+  boost::hana::for_each(detail::option_table(&options),
                         [&](const auto& option) { use(option.name, options.*option.member, option.help); });
 }
 

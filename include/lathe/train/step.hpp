@@ -26,10 +26,10 @@ Var<B> target_states(Pass<B>& pass, const Network<B>& network, const Batch& batc
 }  // namespace detail
 
 /// Adds the gradients of the mean cross-entropy over all of `batches` to the parameters, and returns that
-/// loss (1). Nothing is read back from the device.
+/// loss (1). Dropout draws from `random`, so give each step its own. Nothing is read back from the device.
 template <Backend B>
 typename B::Tensor accumulate_gradients(const B& backend, const Network<B>& network,
-                                        std::span<const Batch> batches, RandomKey random = {}) {
+                                        std::span<const Batch> batches, RandomKey random) {
   std::size_t targets = 0;
   for (const Batch& batch : batches) targets += batch.target_ids.size();
   if (targets == 0) throw InputError("a step needs at least one label to predict");

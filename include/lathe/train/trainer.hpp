@@ -4,14 +4,16 @@
 #include <chrono>
 #include <cmath>
 #include <functional>
+#include <iomanip>
 #include <optional>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include <lathe/backend/select.hpp>
 #include <lathe/data/sampler.hpp>
-#include <lathe/optim/adamw.hpp>
+#include <lathe/optim/optimizer.hpp>
 #include <lathe/policy/table.hpp>
 #include <lathe/train/detail/run_record.hpp>
 #include <lathe/train/model.hpp>
@@ -69,9 +71,9 @@ class Trainer {
   Examples tokenize(const Model& model, const Dataset& data) const;
   Evaluation evaluate(const Model& model, const Examples& examples) const;
   TrainResult train(Model& model, const Examples& examples, const Examples& held_out) const;
-  StepMetrics step(Model& model, AdamW<Backend>& optimizer, const std::vector<Batch>& batches,
+  StepMetrics step(Model& model, Optimizer<Backend>& optimizer, const std::vector<Batch>& batches,
                    StepMetrics planned) const;
-  std::optional<detail::MetricsFile> start_record(const Model& model, double learning_rate) const;
+  Json settings(const Model& model, double learning_rate) const;
 
   TrainOptions options_;
   Backend backend_;
@@ -118,15 +120,14 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Dataset& data,
   if (!options_.output_dir.empty())
     model.require_savable_at(options_.output_dir, options_.overwrite_output_dir);
 
-  std::pair<Dataset, std::optional<Dataset>> parts{data, held_out};
-  if (splits) parts = data.split(options_.val_set_size, options_.seed);
-  const Examples examples = tokenize(model, parts.first);
-  const Examples held_out_examples = parts.second ? tokenize(model, *parts.second) : Examples{};
+  Examples examples = tokenize(model, data);
+  Examples held_out_examples = held_out ? tokenize(model, *held_out) : Examples{};
+  if (splits) {  // only now, so that every held-out row is usable
+    std::tie(examples, held_out_examples) =
+        detail::split_rows(std::move(examples), options_.val_set_size, options_.seed, data.name());
+  }
   model.trained_on_chats_ |= data.has_chats();
-
-  const TrainResult result = train(model, examples, held_out_examples);
-  if (!options_.output_dir.empty()) model.save(options_.output_dir, {.overwrite = true});
-  return result;
+  return train(model, examples, held_out_examples);
 }
 
 template <class D, class P, class Par>
@@ -137,16 +138,18 @@ TrainResult Trainer<D, P, Par>::train(Model& model, const Examples& examples,
                          options_.shuffle, options_.seed});
   const Schedule schedule = detail::schedule_for(options_, sampler.steps_per_epoch());
   const double peak_rate = options_.learning_rate.value_or(model.lora() ? 2e-4 : 5e-5);
-  auto metrics_file = start_record(model, peak_rate);
+  std::optional<detail::RunRecord> record;
+  if (!options_.output_dir.empty()) record.emplace(options_.output_dir, settings(model, peak_rate));
   options_.log(detail::describe_run(model, std::ssize(examples), schedule));
-  AdamW<Backend> optimizer(model.backend(), model.network().parameters(),
-                           {options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
-                            options_.weight_decay, options_.max_grad_norm});
+  Optimizer<Backend> optimizer(model.backend(), model.network().named_parameters(),
+                               AdamW{options_.adam_beta1, options_.adam_beta2, options_.adam_epsilon,
+                                     options_.weight_decay, options_.max_grad_norm});
 
   TrainResult result{.steps = schedule.total_steps};
   if (!held_out.empty()) {
     result.before = evaluate(model, held_out);
-    options_.log(detail::cat("held-out loss before training: ", result.before->loss));
+    options_.log(detail::cat("held-out loss before training: ", std::fixed, std::setprecision(4),
+                             result.before->loss));
   }
   for (Index done = 0; done < schedule.total_steps; ++done) {
     std::vector<Batch> batches;
@@ -160,18 +163,22 @@ TrainResult Trainer<D, P, Par>::train(Model& model, const Examples& examples,
     const bool is_due = metrics.step == schedule.total_steps ||
                         (options_.eval_steps > 0 && metrics.step % options_.eval_steps == 0);
     if (is_due && !held_out.empty()) result.after = metrics.evaluation = evaluate(model, held_out);
-    if (metrics_file) metrics_file->append(metrics);
+    if (record) record->append(metrics);
     for (const auto& callback : on_step_) callback(metrics);
     result.tokens += metrics.tokens;
     result.seconds += metrics.seconds;
     result.last_loss = metrics.loss;
+  }
+  if (record) {
+    model.save(options_.output_dir, {.overwrite = true});
+    record->result_is_saved();
   }
   return result;
 }
 
 /// Makes the update that `planned` describes, and fills in the rest of its metrics.
 template <class D, class P, class Par>
-StepMetrics Trainer<D, P, Par>::step(Model& model, AdamW<Backend>& optimizer,
+StepMetrics Trainer<D, P, Par>::step(Model& model, Optimizer<Backend>& optimizer,
                                      const std::vector<Batch>& batches, StepMetrics planned) const {
   const Backend& backend = model.backend();
   const auto start = std::chrono::steady_clock::now();
@@ -193,23 +200,18 @@ StepMetrics Trainer<D, P, Par>::step(Model& model, AdamW<Backend>& optimizer,
 }
 
 template <class D, class P, class Par>
-std::optional<detail::MetricsFile> Trainer<D, P, Par>::start_record(const Model& model,
-                                                                    double learning_rate) const {
-  if (options_.output_dir.empty()) return {};
-  Json settings{{"format_version", detail::settings_format_version},
-                {"model", model.files_.name},
-                {"method", model.lora() ? "lora" : "full"},
-                {"device", D::name},
-                {"precision", P::name},
-                {"parallel", Par::name}};
-  detail::add_settings(settings, options_);
-  if (model.lora()) detail::add_settings(settings, *model.lora());
-  settings["learning_rate"] = learning_rate;
-  settings["max_length"] = detail::max_length_for(options_, model.network().max_positions());
-
-  detail::make_folder(options_.output_dir);
-  write_json(options_.output_dir / "lathe_settings.json", settings);
-  return detail::MetricsFile(options_.output_dir / "metrics.jsonl");
+Json Trainer<D, P, Par>::settings(const Model& model, double learning_rate) const {
+  Json all{{"format_version", detail::settings_format_version},
+           {"model", model.files_.name},
+           {"method", model.lora() ? "lora" : "full"},
+           {"device", D::name},
+           {"precision", P::name},
+           {"parallel", Par::name}};
+  detail::add_settings(all, options_);
+  if (model.lora()) detail::add_settings(all, *model.lora());
+  all["learning_rate"] = learning_rate;
+  all["max_length"] = detail::max_length_for(options_, model.network().max_positions());
+  return all;
 }
 
 }  // namespace lathe

@@ -30,9 +30,11 @@ struct CpuContext {
   template <class Body>
   void run_with_scratch(const char* label, Index tasks, Index floats, const Body& body) {
     if (floats > scratch_floats) {
-      scratch_floats = round_up(floats, 1024);
+      const Index wanted = round_up(floats, 1024);
       scratch = nullptr;
-      scratch = arena->allocate(worker_count() * scratch_floats * Index{sizeof(float)});
+      scratch_floats = 0;  // in case the allocation fails
+      scratch = arena->allocate(worker_count() * wanted * Index{sizeof(float)});
+      scratch_floats = wanted;
     }
     auto* const room = reinterpret_cast<float*>(scratch.get());
     run_tasks(label, tasks, [&](Index task, int worker) { body(task, room + worker * scratch_floats); });

@@ -18,7 +18,7 @@ struct VectorLanes {
     const int end = static_cast<int>(count);
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
-#elif defined(_OPENMP)
+#else
 #pragma omp simd
 #endif
     for (int i = 0; i < end; ++i) f(i);

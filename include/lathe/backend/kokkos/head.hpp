@@ -14,7 +14,7 @@
 namespace lathe::detail {
 
 /// Each chunk reads all of W. With this many tokens that is a small part of its time.
-inline constexpr Index head_chunk_tokens = 384;
+inline constexpr Index head_chunk_tokens = 512;
 
 /// Writes each row's log-probability. Given `d_log_probs`, it leaves the logits' gradient in their place.
 struct SoftmaxAtTarget {

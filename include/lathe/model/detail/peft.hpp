@@ -2,7 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -65,7 +67,7 @@ Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   std::vector<std::string> unused = files.names();
   if (unused.empty()) throw InputError(cat(file.string(), ": holds no tensors"));
 
-  for (const NamedLinear<B>& linear : network.linears()) {
+  for (const NamedLinear<B>& linear : linears_of(network)) {
     if (files.find(peft_factors(linear).front().name) == nullptr) continue;
     attach_lora(*linear.layer, lora);
     for (const auto& factor : peft_factors(linear)) {
@@ -81,9 +83,14 @@ Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
     }
   }
   if (!unused.empty()) {
-    throw InputError(
-        cat(file.string(), ": tensor ", unused.front(),
-            " is not LoRA on a linear layer of this model's blocks; was it trained on another model?"));
+    const std::string& name = unused.front();
+    const bool is_on_a_table =
+        std::ranges::any_of(std::array{"embed_tokens.", "wte.", "wpe.", "lm_head."},
+                            [&](const char* table) { return name.find(table) != std::string::npos; });
+    throw InputError(cat(file.string(), ": tensor ", name,
+                         is_on_a_table
+                             ? " changes the embeddings or the head, and lathe does not implement that"
+                             : " fits no linear layer of this model; was it trained on another model?"));
   }
   return lora;
 }
@@ -91,7 +98,7 @@ Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
 template <Backend B>
 void save_adapter(const B& backend, const fs::path& folder, const Network<B>& network, const Lora& lora,
                   const std::string& base_model) {
-  std::vector<NamedLinear<B>> adapted = network.linears();
+  std::vector<NamedLinear<B>> adapted = linears_of(network);
   std::erase_if(adapted, [](const auto& linear) { return !linear.layer->lora_A.weight; });
 
   std::vector<nn::NamedParameter<B>> factors;
@@ -103,7 +110,7 @@ void save_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   save_weights(backend, folder / adapter_weights_file, factors);
 
   const std::vector<std::string> kinds = kinds_of(adapted);
-  const bool kinds_suffice = targeted(network.linears(), kinds).size() == adapted.size();
+  const bool kinds_suffice = targeted(linears_of(network), kinds).size() == adapted.size();
   const double alpha = alpha_of(lora);
   Json config;
   config["peft_type"] = "LORA";

@@ -19,11 +19,13 @@ inline float positive_number(const JsonFields& fields, std::string_view key,
 }
 
 /// Llama 3 slows the long waves by `factor`, leaves the short ones, and blends those between.
-inline void scale_as_llama3(std::vector<float>& frequencies, const JsonFields& rope, Index max_positions) {
+inline void scale_as_llama3(std::vector<float>& frequencies, const JsonFields& rope, const JsonFields& config,
+                            Index max_positions) {
   const float factor = positive_number(rope, "factor");
   const float low = positive_number(rope, "low_freq_factor");
   const float high = positive_number(rope, "high_freq_factor");
-  const float length = positive_number(rope, "original_max_position_embeddings", max_positions);
+  const char* length_key = "original_max_position_embeddings";
+  const float length = positive_number(config.has(length_key) ? config : rope, length_key, max_positions);
   if (high < low) rope.refuse("high_freq_factor", "must not be below \"low_freq_factor\"");
   for (float& frequency : frequencies) {
     const float turns = length * frequency / (2 * std::numbers::pi_v<float>);
@@ -55,7 +57,7 @@ inline std::vector<float> rope_frequencies(const ModelConfig& config, Index head
   if (type == "linear") {
     for (float& frequency : frequencies) frequency /= positive_number(rope, "factor");
   } else if (type == "llama3") {
-    scale_as_llama3(frequencies, rope, max_positions);
+    scale_as_llama3(frequencies, rope, config, max_positions);
   } else if (type != "default") {
     rope.refuse(type_key, cat("is '", type, "'; lathe has default, linear and llama3"));
   }

@@ -26,6 +26,12 @@ void for_each_piece(const Shape& shape, const Use& use) {
   }
 }
 
+inline bool all_finite(std::span<const float> values) {
+  int faults = 0;
+  for (const float value : values) faults |= static_cast<int>(!std::isfinite(value));
+  return faults == 0;
+}
+
 inline void require_shape(const WeightFiles& files, const TensorInfo& tensor, const Shape& shape) {
   if (std::ranges::equal(tensor.shape, shape.sizes())) return;
   throw InputError(cat(files.path_of(tensor.name).string(), ": tensor ", tensor.name, " is (",
@@ -41,9 +47,7 @@ void load_parameter(const B& backend, const WeightFiles& files, const TensorInfo
   auto value = zeros(backend, stays_narrow ? Element::bf16 : Element::f32, parameter.shape());
   for_each_piece(parameter.shape(), [&](Index offset, std::span<float> piece) {
     files.read(tensor.name, offset, piece);
-    int damaged = 0;
-    for (const float number : piece) damaged |= static_cast<int>(!std::isfinite(number));
-    if (damaged != 0) {
+    if (!all_finite(piece)) {
       throw InputError(
           cat(files.path_of(tensor.name).string(), ": tensor ", tensor.name, " holds NaN or infinity"));
     }
@@ -119,6 +123,10 @@ void save_weights(const B& backend, const fs::path& file,
   for (const auto& named : parameters) {
     for_each_piece(named.parameter.shape(), [&](Index offset, std::span<float> piece) {
       read_floats(backend, named.parameter.value(), offset, piece);
+      if (!all_finite(piece)) {
+        throw Error(
+            cat(named.name, " holds NaN or infinity, so no model was saved; try a lower learning rate"));
+      }
       writer.append(piece);
     });
   }

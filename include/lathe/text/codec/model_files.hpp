@@ -31,6 +31,18 @@ inline JsonFields read_optional_settings(const fs::path& path) {
   return {has_entry(path) ? read_json(path) : Json::object(), path.string()};
 }
 
+/// An adapter's folder and then its base model's, or a model's alone. Each file comes from the first that has
+/// it.
+struct TextFolders {
+  std::vector<fs::path> folders;
+
+  fs::path operator/(std::string_view file) const {
+    const auto found =
+        std::ranges::find_if(folders, [&](const fs::path& folder) { return has_entry(folder / file); });
+    return (found != folders.end() ? *found : folders.back()) / file;
+  }
+};
+
 /// The ids under `key`, which holds one or a list, less those that the tokenizer lacks.
 inline std::vector<TokenId> read_token_ids(const JsonFields& settings, std::string_view key,
                                            const Tokenizer& tokenizer) {
@@ -51,7 +63,7 @@ struct SpecialTokens {
 
 /// A token is named by the first of tokenizer_config.json, special_tokens_map.json, generation_config.json
 /// and config.json that has it.
-inline SpecialTokens read_special_tokens(const fs::path& folder, const JsonFields& tokenizer_config,
+inline SpecialTokens read_special_tokens(const TextFolders& folder, const JsonFields& tokenizer_config,
                                          const Tokenizer& tokenizer) {
   SpecialTokens tokens;
   const JsonFields token_map = read_optional_settings(folder / "special_tokens_map.json");
@@ -108,7 +120,8 @@ inline fs::path template_file(const fs::path& folder, const std::string& name) {
 }
 
 /// Files of their own override tokenizer_config.json.
-inline TemplateSources read_template_sources(const fs::path& folder, const JsonFields& tokenizer_config) {
+inline TemplateSources read_template_sources(const fs::path& folder) {
+  const JsonFields tokenizer_config = read_optional_settings(folder / "tokenizer_config.json");
   constexpr std::string_view key = "chat_template", byte_order_mark = "\xEF\xBB\xBF";
   TemplateSources sources;
   for (const char* name : {default_template, tool_template}) {
@@ -133,6 +146,14 @@ inline TemplateSources read_template_sources(const fs::path& folder, const JsonF
       sources.emplace(name, TemplateSource{named.get<std::string>("template"), cat(where, ": ", name)});
   }
   if (!sources.contains(default_template)) tokenizer_config.refuse(key, "has no template named \"default\"");
+  return sources;
+}
+
+inline TemplateSources read_template_sources(const TextFolders& all) {
+  TemplateSources sources;
+  for (const fs::path& folder : all.folders) {
+    if (!sources.contains(default_template)) sources.merge(read_template_sources(folder));
+  }
   return sources;
 }
 

@@ -29,13 +29,13 @@ struct LabelledIds {
 
 class ModelText {
  public:
-  explicit ModelText(const fs::path& folder)
-      : folder_(folder),
+  explicit ModelText(const TextFolders& folder)
+      : folder_(folder.folders.back()),
         tokenizer_(Tokenizer::open(folder / "tokenizer.json")),
         tokenizer_file_(read_file(folder / "tokenizer.json")),
         config_(read_optional_settings(folder / "tokenizer_config.json")),
         tokens_(read_special_tokens(folder, config_, tokenizer_)),
-        sources_(read_template_sources(folder, config_)),
+        sources_(read_template_sources(folder)),
         has_own_template_(sources_.contains(default_template)) {
     if (!has_own_template_)
       sources_[default_template] = {plain_chat_template(!tokens_.leading.empty()), "the plain chat template"};

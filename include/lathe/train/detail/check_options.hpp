@@ -68,7 +68,16 @@ inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch)
   if (wanted > max_train_steps)
     throw InputError(cat("a run has at most ", max_train_steps, " steps, not ", wanted));
   const auto from_ratio = static_cast<Index>(std::ceil(options.warmup_ratio * wanted));
-  return {options.lr_scheduler_type, static_cast<Index>(wanted), std::max(options.warmup_steps, from_ratio)};
+  const Schedule schedule{options.lr_scheduler_type, static_cast<Index>(wanted),
+                          std::max(options.warmup_steps, from_ratio)};
+  if (schedule.warmup_steps >= schedule.total_steps) {
+    options.log(
+        schedule.total_steps == 1
+            ? "the run's only step is the warm-up's first, at a learning rate of 0, so it trains nothing"
+            : cat("the warm-up takes all ", schedule.total_steps,
+                  " steps, so the learning rate never reaches its peak"));
+  }
+  return schedule;
 }
 
 inline Index max_length_for(const TrainOptions& options, Index max_positions) {

@@ -1,5 +1,4 @@
-// A model's small files: all that is needed to tokenise data for it, and to refuse it before its weights
-// download.
+// A model's small files: enough to tokenise data for it, or to refuse it before its weights download.
 #pragma once
 
 #include <optional>
@@ -13,9 +12,7 @@
 #include <lathe/text/codec.hpp>
 #include <lathe/train/detail/check_options.hpp>
 
-namespace lathe {
-
-namespace detail {
+namespace lathe::detail {
 
 inline HubOptions hub_options(const TrainOptions& options, bool weights) {
   return {.weights = weights, .log = options.log, .progress = options.download_progress};
@@ -29,7 +26,6 @@ struct ModelFiles {
   Json generation_config = Json::object();
   std::optional<Adapter> adapter{};  // its name is now a folder
 
-  /// An adapter's own tokenizer and template come before its base model's.
   static ModelFiles open(std::string_view name, const std::optional<Adapter>& adapter,
                          const TrainOptions& options) {
     const fs::path folder = resolve_model(name, hub_options(options, false));
@@ -40,14 +36,10 @@ struct ModelFiles {
     }
     ModelFiles files{
         std::string(name), folder, ModelConfig({read_json(file), file.string()}, options.dropout), {}};
-    if (const fs::path extra = folder / "generation_config.json"; has_entry(extra)) {
-      files.generation_config = JsonFields(read_json(extra), extra.string()).json();
-    }
-    if (adapter) {
+    files.generation_config = read_optional_settings(folder / "generation_config.json").json();
+    if (adapter)
       files.adapter = {resolve_adapter(adapter->name, hub_options(options, true)), adapter->dropout};
-      files.codec = TextCodec::open(files.adapter->name);
-    }
-    if (!files.codec) files.codec = TextCodec::open(folder);
+    files.codec = adapter ? TextCodec::open(folder, files.adapter->name) : TextCodec::open(folder);
     return files;
   }
 
@@ -68,5 +60,4 @@ struct ModelFiles {
   }
 };
 
-}  // namespace detail
-}  // namespace lathe
+}  // namespace lathe::detail

@@ -1,6 +1,7 @@
 // Keeps a result from replacing anything by accident.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 #include <string>
@@ -29,21 +30,22 @@ inline void make_folder(const fs::path& folder) {
   if (error) throw InputError(cat(folder.string(), ": cannot make the output folder: ", error.message()));
 }
 
-/// Files that a reader would take as part of a model or an adapter.
-inline bool is_result_file(const std::string& name) {
-  static const std::set<std::string> names{"config.json",
-                                           "generation_config.json",
-                                           "model.safetensors",
-                                           "model.safetensors.index.json",
-                                           "adapter_config.json",
-                                           "adapter_model.safetensors",
-                                           "tokenizer.json",
-                                           "tokenizer_config.json",
-                                           "special_tokens_map.json",
-                                           "chat_template.jinja",
-                                           "additional_chat_templates"};
-  return names.contains(name) || (name.starts_with("model-") && name.find("-of-") != std::string::npos &&
-                                  name.ends_with(".safetensors"));
+inline bool is_model_weights(const fs::path& file) {
+  const std::string name = file.filename().string();
+  const bool is_shard =
+      name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
+  return is_shard || name == "model.safetensors" || name == "model.safetensors.index.json";
+}
+
+/// Whether a reader would take `file` as part of a model or an adapter. With no weights, a config.json is the
+/// user's.
+inline bool is_part_of_a_result(const fs::path& file, bool beside_model_weights) {
+  static const std::set<fs::path> names{"adapter_config.json",    "adapter_model.safetensors",
+                                        "generation_config.json", "tokenizer.json",
+                                        "tokenizer_config.json",  "special_tokens_map.json",
+                                        "chat_template.jinja",    "additional_chat_templates"};
+  return names.contains(file.filename()) || is_model_weights(file) ||
+         (beside_model_weights && file.filename() == "config.json");
 }
 
 /// Has `write(staging folder)` make a whole result, and only then puts it in the place of an earlier one, of
@@ -63,13 +65,14 @@ void replace_result(const fs::path& folder, const Write& write) {
   try {
     using Names = fs::directory_iterator;
     std::set<fs::path> stale(Names(folder), Names{});
+    const bool held_a_model = std::ranges::any_of(stale, is_model_weights);
     for (const fs::path& file : std::set<fs::path>(Names(staging), Names{})) {
       if (fs::is_directory(file)) fs::remove_all(folder / file.filename());
       fs::rename(file, folder / file.filename());
       stale.erase(folder / file.filename());
     }
     for (const fs::path& file : stale) {
-      if (is_result_file(file.filename().string())) fs::remove_all(file);
+      if (is_part_of_a_result(file, held_a_model)) fs::remove_all(file);
     }
     fs::remove(staging);
   } catch (const fs::filesystem_error& error) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include <lathe/io/json.hpp>
+#include <lathe/train/detail/output_folder.hpp>
 #include <lathe/train/metrics.hpp>
 #include <lathe/train/options.hpp>
 
@@ -38,7 +39,7 @@ void add_settings(Json& settings, const Options& options) {
 template <class Model>
 std::string describe_run(const Model& model, Index rows, const Schedule& schedule) {
   Index all = 0, trained = 0;
-  for (const auto& parameter : model.network().parameters()) {
+  for (const auto& [name, parameter, aliases] : model.network().named_parameters()) {
     all += parameter.shape().elements();
     if (parameter.trainable()) trained += parameter.shape().elements();
   }
@@ -48,9 +49,28 @@ std::string describe_run(const Model& model, Index rows, const Schedule& schedul
              schedule.total_steps, schedule.total_steps == 1 ? " step" : " steps");
 }
 
-class MetricsFile {
+/// An earlier result's metrics are set aside, and its settings left, until the new result has replaced it.
+class RunRecord {
  public:
-  explicit MetricsFile(fs::path path) : path_(std::move(path)), file_(path_) { check(); }
+  RunRecord(const fs::path& folder, Json settings)
+      : folder_(folder),
+        path_(folder / "metrics.jsonl"),
+        earlier_(folder / "metrics.earlier.jsonl"),
+        settings_(std::move(settings)) {
+    make_folder(folder);
+    std::error_code none_to_keep;
+    if (fs::exists(folder / settings_file, none_to_keep) && !fs::exists(earlier_, none_to_keep)) {
+      fs::rename(path_, earlier_, none_to_keep);
+    }
+    file_.open(path_);
+    check();
+  }
+
+  void result_is_saved() const {
+    write_json(folder_ / settings_file, settings_);
+    std::error_code none_was_kept;
+    fs::remove(earlier_, none_was_kept);
+  }
 
   /// Each line is flushed, so that `tail -f` follows the run.
   void append(const StepMetrics& step) {
@@ -73,7 +93,10 @@ class MetricsFile {
     if (!file_) throw Error(cat(path_.string(), ": cannot write: ", std::strerror(errno)));
   }
 
-  fs::path path_;
+  static constexpr const char* settings_file = "lathe_settings.json";
+
+  fs::path folder_, path_, earlier_;
+  Json settings_;
   std::ofstream file_;
 };
 

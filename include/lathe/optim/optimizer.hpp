@@ -1,0 +1,82 @@
+// Applies gradients to parameters, and holds what it remembers of each.
+#pragma once
+
+#include <cmath>
+#include <utility>
+#include <vector>
+
+#include <lathe/autograd/tape.hpp>
+#include <lathe/nn/reflect.hpp>
+#include <lathe/optim/adamw.hpp>
+
+namespace lathe {
+
+template <Backend B>
+class Optimizer {
+ public:
+  using Tensor = typename B::Tensor;
+
+  /// Takes the trainable ones among `parameters`, and widens them to fp32 so that no update is lost.
+  Optimizer(B backend, const std::vector<nn::NamedParameter<B>>& parameters, const AdamW& rule = {})
+      : backend_(std::move(backend)), rule_(rule) {
+    for (const auto& [name, parameter, aliases] : parameters) {
+      if (!parameter.trainable()) continue;
+      parameter.set_value(convert(backend_, parameter.value(), Element::f32));
+      parameter.gradient().take();
+      slots_.push_back({parameter});
+    }
+    for (Slot& slot : slots_) {  // only now, so that they take the room of the narrow weights
+      slot.mean = zeros(backend_, Element::f32, slot.parameter.shape());
+      slot.variance = zeros(backend_, Element::f32, slot.parameter.shape());
+    }
+  }
+
+  /// Updates the parameters that have gradients, and frees those for the next step's activations.
+  /// Returns their norm (1) before clipping. If that is not finite, the step changes nothing.
+  Tensor step(double learning_rate) {
+    count_last_step();
+    std::vector<Tensor> gradients;
+    for (Slot& slot : slots_) {
+      Tensor gradient = slot.parameter.gradient().take();
+      slot.was_reached = static_cast<bool>(gradient);
+      if (slot.was_reached) gradients.push_back(std::move(gradient));
+    }
+    last_norm_ = global_norm(backend_, gradients);
+    auto gradient = gradients.begin();
+    for (Slot& slot : slots_) {
+      if (slot.was_reached) update(slot, *gradient++, learning_rate);
+    }
+    return last_norm_;
+  }
+
+ private:
+  struct Slot {
+    Parameter<B> parameter;
+    Tensor mean{}, variance{};
+    Index updates = 0;         // before the last step
+    bool was_reached = false;  // by a gradient, in the last step
+  };
+
+  // The device decides whether to skip a step. The host looks a step later, when it need not wait.
+  void count_last_step() {
+    if (!last_norm_ || !std::isfinite(values_of(backend_, last_norm_).front())) return;
+    for (Slot& slot : slots_) slot.updates += slot.was_reached ? 1 : 0;
+  }
+
+  void update(Slot& slot, const Tensor& gradient, double learning_rate) {
+    const auto numbers = detail::adamw_step(rule_, learning_rate, slot.updates + 1, slot.parameter.shape());
+    auto state = adamw_update(backend_, numbers,
+                              {slot.parameter.take_value(), std::move(slot.mean), std::move(slot.variance)},
+                              gradient, last_norm_);
+    slot.parameter.set_value(std::move(state.weight));
+    slot.mean = std::move(state.mean);
+    slot.variance = std::move(state.variance);
+  }
+
+  B backend_;
+  AdamW rule_;
+  std::vector<Slot> slots_;
+  Tensor last_norm_;
+};
+
+}  // namespace lathe
