@@ -165,7 +165,7 @@ TEST_F(Command, RefusesABadJsonLineUnlessToldToSkipIt) {
 }
 
 TEST_F(Command, RefusesWrongOptions) {
-  expect_refusal(train + "--learning-rat 1", {"--learning-rat ", "nearest is --learning-rate"});
+  expect_refusal(train + "--learning-rat 1", {"--learning-rat;", "nearest is --learning-rate"});
   expect_refusal("train --modle model", {"nearest is --model"});
   expect_refusal(train + "--lr 1", {"nearest is --learning-rate"});
   expect_refusal(train + "--epochs 1", {"nearest is --num-train-epochs"});

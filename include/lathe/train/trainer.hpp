@@ -7,7 +7,6 @@
 #include <iomanip>
 #include <optional>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -123,8 +122,9 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Dataset& data,
   Examples examples = tokenize(model, data);
   Examples held_out_examples = held_out ? tokenize(model, *held_out) : Examples{};
   if (splits) {  // only now, so that every held-out row is usable
-    std::tie(examples, held_out_examples) =
-        detail::split_rows(std::move(examples), options_.val_set_size, options_.seed, data.name());
+    auto parts = detail::split_rows(std::move(examples), options_.val_set_size, options_.seed, data.name());
+    examples = std::move(parts.first);
+    held_out_examples = std::move(parts.second);
   }
   model.trained_on_chats_ |= data.has_chats();
   return train(model, examples, held_out_examples);
