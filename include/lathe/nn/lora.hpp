@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lathe/core/quantized.hpp>
 #include <lathe/core/random.hpp>
 #include <lathe/core/suggest.hpp>
 #include <lathe/nn/linear.hpp>
@@ -23,6 +24,13 @@ struct Lora {
   /// Layers by name or dotted suffix, such as "q_proj". The default is every linear layer but the head.
   std::vector<std::string> targets{};
   bool use_rslora = false;  ///< scales by alpha / √rank
+  /// QLoRA: the linear layers' frozen weights are cut to four bits as they load.
+  std::optional<Quantization> quantization{};
+};
+
+/// Asks for a model whose linear layers have four-bit weights, to evaluate it or to generate with it.
+struct Quantized {
+  Quantization quantization = Quantization::nf4;
 };
 
 namespace detail {
