@@ -6,7 +6,7 @@
 
 namespace lathe::ops {
 
-/// f(x), or f(x) ∘ multiplier as in SwiGLU. The result is not kept for the backward pass, but computed again.
+/// f(x), or f(x) ∘ multiplier as in SwiGLU. The result is cheap to recompute.
 template <Backend B>
 Var<B> activate(Tape<B>& tape, Activation f, const Var<B>& x, const Var<B>& multiplier = {}) {
   using Tensor = typename B::Tensor;
@@ -18,10 +18,10 @@ Var<B> activate(Tape<B>& tape, Activation f, const Var<B>& x, const Var<B>& mult
     d_multiplier.add(backend, std::move(d.multiplier));
   };
   Tensor y = activation_forward(tape.backend(), f, x.value(), multiplier.value());
-  return tape.record(std::move(y), tape.follows(x, multiplier), derivative)
-      .remade_by([backend = tape.backend(), f, input = x.saved(), gated = multiplier.saved()] {
-        return activation_forward(backend, f, input.get(), gated.get());
-      });
+  return tape.remakeable(tape.record(std::move(y), tape.follows(x, multiplier), derivative),
+                         [backend = tape.backend(), f, input = x.saved(), gated = multiplier.saved()] {
+                           return activation_forward(backend, f, input.get(), gated.get());
+                         });
 }
 
 /// Zeroes each element of x (N, C) with probability `rate`, and scales up the rest. Only in training.

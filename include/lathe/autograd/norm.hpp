@@ -6,7 +6,7 @@
 
 namespace lathe::ops {
 
-/// RMSNorm or LayerNorm of each row. The result is not kept for the backward pass, but computed again.
+/// RMSNorm or LayerNorm of each row. The result is cheap to recompute.
 template <Backend B>
 Var<B> norm(Tape<B>& tape, const Var<B>& x, const Var<B>& gain, const Var<B>& bias, NormSpec spec) {
   using Tensor = typename B::Tensor;
@@ -20,11 +20,11 @@ Var<B> norm(Tape<B>& tape, const Var<B>& x, const Var<B>& gain, const Var<B>& bi
     d_bias.update([&](Tensor sum) { return sum_along(backend, d_y, Axis::rows, std::move(sum)); });
   };
   Tensor y = norm_forward(tape.backend(), spec, x.value(), gain.value(), bias.value());
-  return tape.record(std::move(y), tape.follows(x, gain, bias), derivative)
-      .remade_by(
-          [backend = tape.backend(), spec, input = x.saved(), scale = gain.saved(), shift = bias.saved()] {
-            return norm_forward(backend, spec, input.get(), scale.get(), shift.get());
-          });
+  return tape.remakeable(
+      tape.record(std::move(y), tape.follows(x, gain, bias), derivative),
+      [backend = tape.backend(), spec, input = x.saved(), scale = gain.saved(), shift = bias.saved()] {
+        return norm_forward(backend, spec, input.get(), scale.get(), shift.get());
+      });
 }
 
 }  // namespace lathe::ops

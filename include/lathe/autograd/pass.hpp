@@ -1,6 +1,8 @@
 // One run of a model over one batch: a tape, and what layers need to know about the tokens.
 #pragma once
 
+#include <utility>
+
 #include <lathe/autograd/detail/pass_context.hpp>
 #include <lathe/autograd/tape.hpp>
 
@@ -14,6 +16,12 @@ template <Backend B>
 PassContext<B>& context_of(Pass<B>& pass) {
   return pass.context_;
 }
+
+/// A pass that goes on from where `pass` is, on a tape of its own.
+template <Backend B>
+Pass<B> branch_of(const Pass<B>& pass) {
+  return Pass<B>(Tape<B>(pass.backend()), pass);
+}
 }  // namespace detail
 
 template <Backend B>
@@ -22,6 +30,7 @@ struct PassOptions {
   RandomKey random{};     ///< dropout's key for this step
   /// With a cache, the batch is one row, and its positions go on from the cache's length.
   KvCache<B>* cache = nullptr;
+  Recompute recompute = Recompute::cheap;
 };
 
 template <Backend B>
@@ -30,10 +39,12 @@ class Pass : public Tape<B> {
   using Tensor = typename B::Tensor;
 
   Pass(const B& backend, const Batch& batch, const PassOptions<B>& options = {})
-      : Tape<B>(backend, options.training),
+      : Tape<B>(backend, options.training, options.recompute),
         context_(batch, options.cache),
         tokens_(upload_ids(backend, batch.tokens)),
         positions_(upload_ids(backend, batch.positions)) {
+    if (options.cache != nullptr && this->recompute() == Recompute::blocks)
+      throw Error("a pass with a KV cache cannot recompute blocks, which would add their keys twice");
     if (options.training) context_.turn_noise_on(backend, batch, options.random);
   }
 
@@ -42,6 +53,13 @@ class Pass : public Tape<B> {
 
  private:
   friend detail::PassContext<B>& detail::context_of<B>(Pass& pass);
+  friend Pass detail::branch_of<B>(const Pass& pass);
+
+  Pass(Tape<B> tape, const Pass& trunk)
+      : Tape<B>(std::move(tape)),
+        context_(trunk.context_),
+        tokens_(trunk.tokens_),
+        positions_(trunk.positions_) {}
 
   detail::PassContext<B> context_;
   Tensor tokens_, positions_;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/autograd/recompute.hpp>
 #include <lathe/autograd/var.hpp>
 
 namespace lathe {
@@ -15,9 +16,11 @@ class Tape {
   using Tensor = typename B::Tensor;
 
   /// One that does not record keeps nothing alive: for evaluation and generation.
-  explicit Tape(B backend, bool records = true) : backend_(std::move(backend)), records_(records) {}
+  explicit Tape(B backend, bool records = true, Recompute recompute = Recompute::cheap)
+      : backend_(std::move(backend)), records_(records), recompute_(records ? recompute : Recompute::none) {}
 
   const B& backend() const { return backend_; }
+  Recompute recompute() const { return recompute_; }
 
   /// Whether an op on these inputs needs a derivative.
   template <class... Inputs>
@@ -34,6 +37,13 @@ class Tape {
       if (Tensor arrived = gradient.take()) derivative(backend, std::move(arrived));
     });
     return Var<B>(std::move(value), gradient);
+  }
+
+  /// For a result that costs little to compute again: derivatives call `remake` and do not keep it, unless
+  /// the tape recomputes nothing.
+  Var<B> remakeable(Var<B> result, std::function<Tensor()> remake) const {
+    if (recompute_ == Recompute::none) return result;
+    return std::move(result).remade_by(std::move(remake));
   }
 
   /// Carries the gradients that have been added to results back to the parameters, and empties the tape.
@@ -53,6 +63,7 @@ class Tape {
  private:
   B backend_;
   bool records_;
+  Recompute recompute_;
   std::vector<std::function<void(const B&)>> steps_;
 };
 

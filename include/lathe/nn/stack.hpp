@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/autograd/detail/run_twice.hpp>
 #include <lathe/autograd/pass.hpp>
 
 namespace lathe::nn {
@@ -22,14 +23,23 @@ class Stack {
   auto begin() const { return blocks_.begin(); }
   auto end() const { return blocks_.end(); }
 
-  /// Every block also gets `shared`, such as the rotary angles.
+  /// Every block also gets `shared`, such as the rotary angles. Under Recompute::blocks the tape keeps
+  /// copies of those and of the block, so a view among them must outlive the backward pass.
   template <Backend B, class... Shared>
   Var<B> operator()(Pass<B>& pass, Var<B> x, const Shared&... shared) const {
-    for (const Block& block : blocks_) x = block(pass, std::move(x), shared...);
+    for (const Block& block : blocks_) x = run(pass, block, std::move(x), shared...);
     return x;
   }
 
  private:
+  template <Backend B, class... Shared>
+  Var<B> run(Pass<B>& pass, const Block& block, Var<B> x, const Shared&... shared) const {
+    // The backward pass starts at the last block, so dropping its activations would save little.
+    if (pass.recompute() == Recompute::blocks && &block != &blocks_.back())
+      return detail::run_twice(pass, block, std::move(x), shared...);
+    return block(pass, std::move(x), shared...);
+  }
+
   std::vector<Block> blocks_;
 };
 

@@ -25,20 +25,27 @@ Var<B> target_states(Pass<B>& pass, const Network<B>& network, const Batch& batc
 
 }  // namespace detail
 
+struct GradientOptions {
+  Recompute recompute = Recompute::cheap;
+  float loss_scale = 1;  ///< multiplies the gradients but not the loss: give Optimizer::step the same
+};
+
 /// Adds the gradients of the mean cross-entropy over all of `batches` to the parameters, and returns that
 /// loss (1). Dropout draws from `random`, so give each step its own. Nothing is read back from the device.
 template <Backend B>
 typename B::Tensor accumulate_gradients(const B& backend, const Network<B>& network,
-                                        std::span<const Batch> batches, RandomKey random) {
+                                        std::span<const Batch> batches, RandomKey random,
+                                        const GradientOptions& options = {}) {
   std::size_t targets = 0;
   for (const Batch& batch : batches) targets += batch.target_ids.size();
   if (targets == 0) throw InputError("a step needs at least one label to predict");
   const float share = -1.0F / static_cast<float>(targets);
-  const auto factor = tensor_from(backend, {1}, {&share, 1});
+  const float scaled_share = share * options.loss_scale;
+  const auto factor = tensor_from(backend, {1}, {&scaled_share, 1});
 
   typename B::Tensor log_likelihood;
   for (const Batch& batch : batches) {
-    Pass<B> pass(backend, batch, {.training = true, .random = random});
+    Pass<B> pass(backend, batch, {.training = true, .random = random, .recompute = options.recompute});
     const auto log_probs =
         ops::log_probs_and_gradients(pass, detail::target_states(pass, network, batch), network.head().var(),
                                      upload_ids(backend, batch.target_ids),
