@@ -2,3 +2,5 @@
 #include <lathe/lathe.hpp>
 
 LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32);
+LATHE_INSTANTIATE(lathe::Cpu, lathe::bf16);
+LATHE_INSTANTIATE(lathe::Cpu, lathe::fp16);

@@ -5,7 +5,7 @@
 #include <lathe/train/trainer.hpp>
 
 // To compile the kernels and models once in a program of many files, define LATHE_EXTERN_TEMPLATES in all but
-// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32);
+// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32); for each precision that it uses.
 #define LATHE_INSTANTIATE(Device, Precision) LATHE_DETAIL_INSTANTIATE(template, Device, Precision)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -22,4 +22,6 @@
 
 #ifdef LATHE_EXTERN_TEMPLATES
 LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp32);
+LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::bf16);
+LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp16);
 #endif

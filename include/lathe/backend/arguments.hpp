@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <lathe/core/shape.hpp>
 
@@ -60,6 +61,7 @@ struct Epilogue {
   float scale = 1;
   T bias{};  // (C) f32
   T addend{};
+  std::optional<Element> element{};  // of the result; by default, the first left side's
 };
 
 template <class T>
@@ -105,6 +107,7 @@ struct AdamWStep {
   float variance_boost = 1;  // 1 / √(1 − β2^t)
   float epsilon = 0;
   float max_norm = 0;  // 0 turns clipping off
+  float unscale = 1;   // 1 / the loss scale that the gradient and its norm carry
 };
 
 }  // namespace detail

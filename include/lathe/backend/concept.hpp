@@ -2,30 +2,39 @@
 //
 // Tensors are values. An op may overwrite one that was moved into it and has no other owner, and never any
 // other. An `addend` is added to the result, which lets gradients accumulate with no pass of their own.
+//
+// Ops take f32 tensors and those of `b.element()`, compute in fp32, and give their first input's element.
+// Sums, log-probabilities and the gradients of gains and tables are f32. Matrices to multiply by, and tables,
+// may be of any float element, and matmul's right side may be q4.
 #pragma once
 
 #include <concepts>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include <lathe/backend/arguments.hpp>
+#include <lathe/core/quantized.hpp>
 #include <lathe/core/shape.hpp>
 
 namespace lathe {
 namespace detail {
 
 template <class B, class T>
-concept HasTransfers = requires(const B b, T t, Shape shape, Element element, Index offset,
-                                std::span<float> floats, std::span<std::int32_t> ids) {
-  { t.shape() } -> std::convertible_to<Shape>;
-  { t.element() } -> std::same_as<Element>;
-  { zeros(b, element, shape) } -> std::same_as<T>;
-  { convert(b, t, element) } -> std::same_as<T>;
-  { upload_ids(b, ids) } -> std::same_as<T>;
-  { write_floats(b, t, offset, floats) } -> std::same_as<T>;
-  read_floats(b, t, offset, floats);
-  read_ids(b, t, ids);
-};
+concept HasTransfers =
+    requires(const B b, T t, Shape shape, Element element, Index offset, std::span<float> floats,
+             std::span<std::int32_t> ids, QuantizedLayout layout, std::span<const std::byte> bytes) {
+      { b.element() } -> std::same_as<Element>;
+      { t.shape() } -> std::convertible_to<Shape>;
+      { t.element() } -> std::same_as<Element>;
+      { zeros(b, element, shape) } -> std::same_as<T>;
+      { convert(b, t, element) } -> std::same_as<T>;
+      { upload_ids(b, ids) } -> std::same_as<T>;
+      { upload_quantized(b, shape, layout, bytes) } -> std::same_as<T>;
+      { write_floats(b, t, offset, floats) } -> std::same_as<T>;
+      read_floats(b, t, offset, floats);
+      read_ids(b, t, ids);
+    };
 
 /// The coarse ops, which do a language model's heavy work.
 template <class B, class T>

@@ -8,14 +8,14 @@
 
 namespace lathe {
 namespace detail {
-CpuEngine backend_for(Cpu, fp32);
+template <PrecisionPolicy P>
+CpuEngine<typename P::Scalar> backend_for(Cpu, P);
 }
 
 template <class Device, class Precision>
 using BackendFor = decltype(detail::backend_for(Device{}, Precision{}));
 
 /// Runs a model on shapes alone, and counts its `flops()` and `peak_memory_bytes()`.
-template <class Precision>
-using MetaBackend = detail::MetaEngine<typename Precision::Scalar>;
+using MetaBackend = detail::MetaEngine;
 
 }  // namespace lathe

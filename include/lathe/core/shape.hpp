@@ -49,7 +49,8 @@ class Shape {
   std::size_t rank_ = 0;
 };
 
-enum class Element { f32, bf16, f16, i32 };
+/// q4 is for frozen matrices: see core/quantized.hpp.
+enum class Element { f32, bf16, f16, i32, q4 };
 
 namespace detail {
 
@@ -61,12 +62,13 @@ constexpr Element element_for(std::int32_t /*tag*/) { return Element::i32; }
 template <class T>
 inline constexpr Element element_of = element_for(T{});
 
+/// Not for q4, whose layout gives its size.
 constexpr Index bytes_of(Element element) {
   return element == Element::bf16 || element == Element::f16 ? 2 : 4;
 }
 
 constexpr std::string_view name_of(Element element) {
-  return std::array{"f32", "bf16", "f16", "i32"}[static_cast<std::size_t>(element)];
+  return std::array{"f32", "bf16", "f16", "i32", "q4"}[static_cast<std::size_t>(element)];
 }
 
 LATHE_HOST_DEVICE constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / unit; }

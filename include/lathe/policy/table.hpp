@@ -23,7 +23,8 @@ struct Triple {
 };
 
 /// Every triple that this build can train with, best first.
-inline constexpr auto policy_table = boost::hana::make_tuple(Triple<Cpu, fp32, Single>{});
+inline constexpr auto policy_table = boost::hana::make_tuple(
+    Triple<Cpu, fp32, Single>{}, Triple<Cpu, bf16, Single>{}, Triple<Cpu, fp16, Single>{});
 
 namespace detail {
 

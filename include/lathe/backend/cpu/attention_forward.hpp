@@ -2,78 +2,90 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include <lathe/backend/cpu/attention_tile.hpp>
 
 namespace lathe::detail {
 
-/// Softmax's state for one query, over the keys seen so far.
-struct RunningSoftmax {
-  float largest = minus_infinity;
-  float total = 0;
+class HeadForward {
+ public:
+  HeadForward(const CpuContext& context, const AttentionCall& call, const HeadTask& task,
+              ScratchCutter& cutter)
+      : context_(context),
+        call_(call),
+        head_(context, call, task, cutter),
+        keys_(cutter.take(head_.packed_floats(key_block))),
+        values_(cutter.take(head_.packed_floats(key_block))),
+        scores_(cutter.take(query_tile * score_stride)),
+        sums_(cutter.take((task.end - task.first) * head_.size())),
+        peaks_(cutter.take(task.end - task.first)),
+        totals_(cutter.take(task.end - task.first)) {}
 
-  /// Turns scores into weights, and returns the factor by which the earlier weights shrink.
-  LATHE_INLINE float absorb(float* scores, Index count) {
-    const float peak = std::max(largest, VectorLanes::max(count, [&](int i) { return scores[i]; }));
-    const float shrink = fast_exp(largest - peak);
-    total = total * shrink +
-            VectorLanes::sum(count, [&](int i) { return scores[i] = fast_exp(scores[i] - peak); });
-    largest = peak;
-    return shrink;
+  void run() const {
+    const HeadTask& task = head_.task();
+    const Index size = head_.size();
+    std::fill_n(peaks_, task.end - task.first, minus_infinity);
+    std::fill_n(totals_, task.end - task.first, 0.0F);
+    for (Index key = 0; key < task.key_end; key += key_block) {
+      const Index count = std::min(key_block, task.key_end - key);
+      const Panels keys = head_.pack(head_.keys(call_.k, key).transposed(), size, count, keys_);
+      const Panels values = head_.pack(head_.keys(call_.v, key), count, size, values_);
+      head_.for_each_tile(key, [&](const ScoreTile& tile) {
+        head_.score(tile, head_.at(call_.q, tile.query), keys, call_.spec.scale, scores_);
+        context_.vectorised([&]() LATHE_INLINE_LAMBDA {
+          for (Index row = 0; row < tile.rows; ++row) absorb(tile, row);
+        });
+        head_.add_to_queries(tile, scores_, values, sums_ + (tile.query - task.first) * size);
+      });
+    }
+    context_.vectorised([&]() LATHE_INLINE_LAMBDA {
+      for (Index at = 0; at < task.end - task.first; ++at) {
+        scale_sums(at, 1 / totals_[at]);
+        call_.log_totals[head_.statistic(task.first + at)] = peaks_[at] + std::log(totals_[at]);
+      }
+    });
+    head_.store(sums_, task.first, task.end - task.first, call_.out);
   }
+
+ private:
+  /// Turns a row's scores into weights, and shrinks what the earlier blocks gave if its peak has risen.
+  LATHE_INLINE void absorb(const ScoreTile& tile, Index row) const {
+    const Index at = tile.query + row - head_.task().first;
+    const Index visible = tile.visible(row), padded = round_up(visible, score_margin);
+    float* const scores = scores_ + row * score_stride;
+    if (visible != padded) fill_margin(scores, visible, minus_infinity);
+    const float peak = std::max(peaks_[at], VectorLanes::max(padded, [=](int i) { return scores[i]; }));
+    const float shrink = fast_exp(peaks_[at] - peak);
+    peaks_[at] = peak;
+    totals_[at] = totals_[at] * shrink +
+                  VectorLanes::sum(padded, [=](int i) { return scores[i] = fast_exp(scores[i] - peak); });
+    fill_margin(scores, visible, 0);
+    if (tile.key > 0) scale_sums(at, shrink);
+    if (!call_.mask.drops()) return;
+    const DropoutMask::Row keep = call_.mask.row(head_.token(tile.query + row), head_.task().head);
+    VectorLanes::each(padded,
+                      [=, first = static_cast<int>(tile.key)](int i) { scores[i] *= keep(first + i); });
+  }
+
+  LATHE_INLINE void scale_sums(Index at, float factor) const {
+    VectorLanes::each(head_.size(), [factor, sums = sums_ + at * head_.size()](int i) { sums[i] *= factor; });
+  }
+
+  const CpuContext& context_;
+  const AttentionCall& call_;
+  HeadView head_;
+  float *keys_, *values_;   // a block of each, packed
+  float* scores_;           // (query_tile, key_block)
+  float* sums_;             // (queries, D): the output so far, not yet divided by its total
+  float *peaks_, *totals_;  // (queries): the largest score so far, and Σ exp(score − peak)
 };
 
-/// A task packs each block of keys once for this many queries.
-inline constexpr Index forward_task_queries = 2 * key_block;
-
-inline void attend_head(const CpuContext& context, const AttentionCall<float>& call, const HeadTask& task,
-                        float* scratch) {
-  const HeadView head(context, call, task);
-  const Index block_floats = packed_block_floats(context.kernels, head.size());
-  float* const scores = scratch + 2 * block_floats;
-  std::array<RunningSoftmax, forward_task_queries> softmax;
-
-  for (Index key = 0; key < head.key_end(); key += key_block) {
-    const Index count = std::min(key_block, head.key_end() - key);
-    const Panels keys = head.pack(head.keys(call.k, key).transposed(), head.size(), count, scratch);
-    const Panels values = head.pack(head.keys(call.v, key), count, head.size(), scratch + block_floats);
-    head.for_each_tile(key, [&](const ScoreTile& tile) {
-      head.score(tile, call.q, keys, call.spec.scale, scores);
-      context.vectorised([&]() LATHE_INLINE_LAMBDA {
-        for (Index row = 0; row < tile.rows; ++row) {
-          const Index query = tile.query + row;
-          float* weights = scores + row * score_stride;
-          mask_future(weights, tile, row);
-          const float shrink = softmax[query - task.first].absorb(weights, tile.padded_cols());
-          if (key > 0)
-            VectorLanes::each(head.size(), [&, out = head.at(call.out, query)](int i) { out[i] *= shrink; });
-          if (!call.mask.drops()) continue;
-          const DropoutMask::Row keep = call.mask.row(head.token(query), task.head);
-          VectorLanes::each(tile.padded_cols(),
-                            [&, first = static_cast<int>(key)](int i) { weights[i] *= keep(first + i); });
-        }
-      });
-      head.mix(tile.rows, {scores, score_stride, 1, tile.cols}, values, head.at(call.out, tile.query),
-               head.stride(), key > 0);
-    });
-  }
-
-  context.vectorised([&]() LATHE_INLINE_LAMBDA {
-    for (Index query = task.first; query < task.end; ++query) {
-      const RunningSoftmax state = softmax[query - task.first];
-      const float factor = 1 / state.total;
-      VectorLanes::each(head.size(), [&, out = head.at(call.out, query)](int i) { out[i] *= factor; });
-      call.log_totals[head.statistic(query)] = state.largest + std::log(state.total);
-    }
-  });
-}
-
-inline void cpu_attention_forward(CpuContext& context, const AttentionCall<float>& call) {
-  const Index floats =
-      2 * packed_block_floats(context.kernels, call.spec.head_size) + query_tile * score_stride;
-  run_head_tasks(context, "lathe::attention", call, forward_task_queries, floats, attend_head);
+inline void cpu_attention_forward(CpuContext& context, const AttentionCall& call) {
+  // A task packs each block of keys once, so tasks are tall unless that would leave threads idle.
+  const bool has_tasks_to_spare = std::ssize(call.sequences) * call.spec.heads >= 2 * worker_count();
+  run_head_tasks<HeadForward>(context, "lathe::attention", call,
+                              tasks_by_query(call, has_tasks_to_spare ? 2 * key_block : query_tile));
 }
 
 }  // namespace lathe::detail

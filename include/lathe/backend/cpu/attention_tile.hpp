@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <lathe/backend/cpu/context.hpp>
@@ -11,38 +12,71 @@
 
 namespace lathe::detail {
 
-inline constexpr Index query_tile = 48;  // whole register tiles on every instruction set
-inline constexpr Index key_block = 288;
-inline constexpr Index score_stride = key_block + 16;
+inline constexpr Index query_tile = 96;  // whole register tiles on every instruction set
+inline constexpr Index key_block = 3 * query_tile;
+inline constexpr Index score_margin = 16;  // after a row's last visible key: a vector, and more than a strip
+inline constexpr Index score_stride = key_block + score_margin;
 
-/// Queries [first, end) of one head of one sequence.
+/// The scores of some queries against some keys, in one head of one sequence.
 struct HeadTask {
   Sequence sequence;
-  Index head, first, end;
+  Index head;
+  Index first, end;                            // queries
+  Index first_key, key_end;                    // from a block's start
+  bool sums_queries = true, sums_keys = true;  // which gradients a backward task is for
 
-  Index scores() const { return (end - first) * (2 * sequence.past + first + end + 1) / 2; }
+  Index scores() const {
+    return (end - first) * (std::min(sequence.past + (first + end + 1) / 2, key_end) - first_key);
+  }
 };
 
-/// Calls `run(task, scratch)` for each head of each sequence, at most `max_queries` queries at a time.
-template <class Run>
-void run_head_tasks(CpuContext& context, const char* label, const AttentionCall<float>& call,
-                    Index max_queries, Index scratch_floats, const Run& run) {
+/// A task for each head of each sequence, and for every `max_queries` of its queries.
+inline std::vector<HeadTask> tasks_by_query(const AttentionCall& call, Index max_queries) {
   std::vector<HeadTask> tasks;
-  Index scores = 0;
   for (const Sequence& sequence : call.sequences) {
     for (Index first = 0; first < sequence.length; first += max_queries) {
       const Index end = std::min(first + max_queries, sequence.length);
       for (Index head = 0; head < call.spec.heads; ++head)
-        scores += tasks.emplace_back(HeadTask{sequence, head, first, end}).scores();
+        tasks.push_back({sequence, head, first, end, 0, sequence.past + end});
     }
   }
+  return tasks;
+}
+
+/// Hands out the parts of a worker's scratch, each on its own cache lines. With none, it only adds them up.
+class ScratchCutter {
+ public:
+  explicit ScratchCutter(float* room = nullptr) : room_(room) {}
+
+  float* take(Index floats) {
+    const Index at = std::exchange(taken_, taken_ + round_up(floats, 16));
+    return room_ != nullptr ? room_ + at : nullptr;
+  }
+  Index taken() const { return taken_; }
+
+ private:
+  float* room_;
+  Index taken_ = 0;
+};
+
+/// Runs `Pass(context, call, task, cutter).run()` for each task.
+template <class Pass>
+void run_head_tasks(CpuContext& context, const char* label, const AttentionCall& call,
+                    std::vector<HeadTask> tasks) {
+  if (tasks.empty()) return;
   // The largest come first, so that the threads end together.
   std::ranges::sort(tasks, std::greater{}, &HeadTask::scores);
-  const bool is_small = workers_worth_waking(2 * scores * call.spec.head_size) == 1;
+  ScratchCutter needed;
+  const Pass tallest(context, call,
+                     std::ranges::max(tasks, {}, [](const HeadTask& task) { return task.end - task.first; }),
+                     needed);
+  const bool is_small = workers_worth_waking(static_cast<Index>(call.flops_per_product())) == 1;
   context.run_with_scratch(
-      label, is_small ? 1 : std::ssize(tasks), scratch_floats, [&](Index task, float* scratch) {
-        for (const HeadTask& next : std::span(tasks).subspan(task, is_small ? tasks.size() : 1))
-          run(context, call, next, scratch);
+      label, is_small ? 1 : std::ssize(tasks), needed.taken(), [&](Index first, float* scratch) {
+        for (const HeadTask& task : std::span(tasks).subspan(first, is_small ? tasks.size() : 1)) {
+          ScratchCutter cutter(scratch);
+          Pass(context, call, task, cutter).run();
+        }
       });
 }
 
@@ -53,31 +87,44 @@ struct ScoreTile {
   Index first_visible;  // keys that the first row would see in a block with no end
 
   Index visible(Index row) const { return std::min(first_visible + row, cols); }
-  Index padded_cols() const { return round_up(cols, 16); }
 };
 
-/// Addresses of a task's head, and the two products that both passes are made of.
+/// Sets the scores just past a row's last key. The products read no further than that into the future.
+LATHE_INLINE void fill_margin(float* row, Index visible, float value) {
+  VectorLanes::each(score_margin, [=](int i) { row[visible + i] = value; });
+}
+
+/// Addresses of a task's head, and the three products that both passes are made of. Each product goes a strip
+/// of the register tile at a time, and leaves out the keys that the strip cannot see.
 class HeadView {
  public:
-  HeadView(const CpuContext& context, const AttentionCall<float>& call, const HeadTask& task)
-      : kernels_(context.kernels), spec_(call.spec), task_(task) {}
+  HeadView(const CpuContext& context, const AttentionCall& call, const HeadTask& task, ScratchCutter& cutter)
+      : kernels_(context.kernels),
+        spec_(call.spec),
+        task_(task),
+        left_room_(cutter.take(std::max(query_tile * skewed_stride(std::max(size(), key_block)),
+                                        key_block * skewed_stride(query_tile)))) {}
 
+  const HeadTask& task() const { return task_; }
   Index size() const { return spec_.head_size; }
-  Index stride() const { return spec_.heads * size(); }
-  Index key_end() const { return task_.sequence.past + task_.end; }
   Index token(Index query) const { return task_.sequence.begin + query; }
   Index statistic(Index query) const { return token(query) * spec_.heads + task_.head; }
 
-  /// This head's part of a row of an (N, heads · D) tensor.
-  template <class T>
-  T* at(T* tensor, Index query) const {
-    return tensor + statistic(query) * size();
+  /// Of so many rows of a head, packed either way round.
+  Index packed_floats(Index rows) const {
+    return round_up(rows, kernels_.tile_cols) * round_up(size(), kernels_.tile_cols);
+  }
+
+  /// This head's columns of an (N, heads · D) matrix, from a query on.
+  template <class Matrix>
+  Matrix at(const Matrix& matrix, Index query) const {
+    return matrix.from(token(query), task_.head * size());
   }
 
   /// This head's keys or values, from `key` on: (keys, D).
-  MatrixRef keys(const float* tensor, Index key) const {
+  MatrixRef keys(const MatrixRef& matrix, Index key) const {
     const Index kv_head = task_.head / (spec_.heads / spec_.kv_heads);
-    return matrix_of(tensor, spec_.kv_heads * size()).from(task_.sequence.key_begin + key, kv_head * size());
+    return matrix.from(task_.sequence.key_begin + key, kv_head * size());
   }
 
   /// Calls `use(tile)` for the tiles of queries that see some of the block of keys from `key` on.
@@ -92,45 +139,73 @@ class HeadView {
   }
 
   Panels pack(const MatrixRef& from, Index depth, Index cols, float* room) const {
-    const Panels panels = kernels_.panels(room, depth);
+    const Panels panels = kernels_.panels(room, kernels_.words(depth));
     kernels_.pack(from, depth, cols, panels);
     return panels;
   }
 
-  /// scores = scale · (the tile's rows of `tensor`) · transposed keys.
-  void score(const ScoreTile& tile, const float* tensor, const Panels& transposed, float scale,
+  /// scores = scale · rows · transposed keys, where `rows` are the tile's (rows, D).
+  void score(const ScoreTile& tile, const MatrixRef& rows, const Panels& transposed, float scale,
              float* scores) const {
-    const LeftSlice left{at(tensor, tile.query), stride(), 1, size()};
-    kernels_.multiply({.rows = tile.rows,
-                       .cols = round_up(tile.cols, kernels_.lanes),
-                       .left = {&left, 1},
-                       .right = transposed,
-                       .out = scores,
-                       .out_stride = score_stride,
-                       .scale = scale});
+    const LeftSlice all = kernels_.left_side(rows, tile.rows, size(), left_room_);
+    for_each_strip(tile.rows, [&](Index row, Index count) {
+      const LeftSlice left = all.from(row, 0);
+      kernels_.multiply({.rows = count,
+                         .cols = round_up(tile.visible(row + count - 1), kernels_.lanes),
+                         .left = {&left, 1},
+                         .right = transposed,
+                         .out = scores + row * score_stride,
+                         .out_stride = score_stride,
+                         .scale = scale});
+    });
   }
 
-  /// (rows, D) of `out` = left · right, plus what it held if it `accumulates`.
-  void mix(Index rows, const LeftSlice& left, const Panels& right, float* out, Index out_stride,
-           bool accumulates) const {
-    kernels_.multiply({rows, size(), {&left, 1}, right, out, out_stride, accumulates ? out : nullptr});
+  /// sums (rows, D) = weights · keys, plus what they held after the first block.
+  void add_to_queries(const ScoreTile& tile, const float* weights, const Panels& keys, float* sums) const {
+    const LeftSlice all =
+        kernels_.left_side(matrix_of(weights, score_stride), tile.rows, tile.cols, left_room_);
+    for_each_strip(tile.rows, [&](Index row, Index count) {
+      LeftSlice left = all.from(row, 0);
+      left.depth = kernels_.words(tile.visible(row + count - 1));
+      float* out = sums + row * size();
+      kernels_.multiply({count, size(), {&left, 1}, keys, out, size(), tile.key > 0 ? out : nullptr});
+    });
+  }
+
+  /// sums (keys, D) += weightsᵀ · queries.
+  void add_to_keys(const ScoreTile& tile, const float* weights, const Panels& queries, float* sums) const {
+    const LeftSlice all =
+        kernels_.left_side(matrix_of(weights, score_stride).transposed(), tile.cols, tile.rows, left_room_);
+    for_each_strip(tile.cols, [&](Index key, Index count) {
+      const Index skipped = std::max<Index>(key + 1 - tile.first_visible, 0) / kernels_.word_depth;
+      const LeftSlice left = all.from(key, skipped);
+      float* out = sums + key * size();
+      kernels_.multiply({count,
+                         size(),
+                         {&left, 1},
+                         {queries.at(skipped, 0), queries.width, queries.stride},
+                         out,
+                         size(),
+                         out});
+    });
+  }
+
+  /// Rounds `rows` of fp32 sums into this head's columns of `to`.
+  void store(const float* sums, Index first, Index rows, const MatrixOut& to) const {
+    kernels_.narrow(sums, size(), rows, size(), nullptr, at(to, first));
   }
 
  private:
+  template <class Use>
+  void for_each_strip(Index rows, const Use& use) const {
+    for (Index row = 0; row < rows; row += kernels_.tile_rows)
+      use(row, std::min(kernels_.tile_rows, rows - row));
+  }
+
   const MatrixKernels& kernels_;
   const AttentionSpec& spec_;
-  const HeadTask& task_;
+  HeadTask task_;
+  float* left_room_;
 };
-
-/// Room for a block of keys or values, packed either way round.
-inline Index packed_block_floats(const MatrixKernels& kernels, Index head_size) {
-  return round_up(key_block, kernels.tile_cols) * round_up(head_size, kernels.tile_cols);
-}
-
-/// Hides the keys after a row's own, and the padding, from softmax.
-LATHE_INLINE void mask_future(float* scores, const ScoreTile& tile, Index row) {
-  const Index visible = tile.visible(row);
-  VectorLanes::each(tile.padded_cols() - visible, [&](int i) { scores[visible + i] = minus_infinity; });
-}
 
 }  // namespace lathe::detail

@@ -10,12 +10,16 @@
 
 namespace lathe::detail {
 
-/// Some columns of a left side. Its values are broadcast one by one, so it is read where it lies.
+/// Some columns of a left side, in words. They are broadcast one by one, so it is read where it lies.
 struct LeftSlice {
   const float* data = nullptr;
   Index row_stride = 0;
   Index depth_stride = 1;
   Index depth = 0;
+
+  LeftSlice from(Index row, Index word) const {
+    return {data + row * row_stride + word * depth_stride, row_stride, depth_stride, depth - word};
+  }
 };
 
 /// out = scale · left · right + bias + addend, as in Gemm. The slices lie side by side along the depth.
@@ -85,21 +89,6 @@ void multiply_block(const BlockProduct& block) {
       }
     }
   }
-}
-
-/// One instruction set's matrix kernels. GEMM and attention are compiled once, on top of these.
-struct MatrixKernels {
-  Index lanes, tile_rows, tile_cols;
-  void (*pack)(const MatrixRef& from, Index depth, Index cols, const Panels& to);
-  void (*multiply)(const BlockProduct&);
-
-  Panels panels(float* room, Index depth) const { return {room, tile_cols, depth * tile_cols}; }
-  Index panel_floats(Index depth, Index cols) const { return depth * round_up(cols, tile_cols); }
-};
-
-template <class Simd>
-MatrixKernels matrix_kernels(Simd /*set*/) {
-  return {Simd::lanes, Simd::tile_rows, Simd::tile_vectors * Simd::lanes, pack<Simd>, multiply_block<Simd>};
 }
 
 }  // namespace lathe::detail

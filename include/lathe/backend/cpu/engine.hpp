@@ -1,11 +1,12 @@
 // The Cpu back end.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 #include <string>
+#include <type_traits>
+#include <utility>
 
 #include <lathe/backend/concept.hpp>
 #include <lathe/backend/cpu/attention_backward.hpp>
@@ -13,22 +14,47 @@
 #include <lathe/backend/cpu/context.hpp>
 #include <lathe/backend/cpu/gemm.hpp>
 #include <lathe/backend/cpu/memory.hpp>
+#include <lathe/backend/cpu/peak.hpp>
 #include <lathe/backend/kokkos/ops.hpp>
 #include <lathe/backend/kokkos/sort.hpp>
 
+#ifdef LATHE_WITH_ONEDNN
+#include <lathe/backend/cpu/onednn.hpp>
+#endif
+
 namespace lathe::detail {
 
+/// Only a bf16 run multiplies in bf16. Any other widens its panels, and loses nothing of its weights.
+template <class T>
+MatrixKernels kernels_for(Isa isa) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (isa == Isa::avx512_bf16) return matrix_kernels(Avx512Bf16{});
+  }
+#endif
+  return with_simd(isa, [](auto simd) { return matrix_kernels(simd); });
+}
+
+template <class T>
+VendorGemm vendor_gemm_for([[maybe_unused]] Isa isa) {
+#ifdef LATHE_WITH_ONEDNN
+  if (std::is_same_v<T, BFloat16> && isa >= Isa::amx) return onednn_gemm(Element::bf16);
+#endif
+  return {};
+}
+
+template <class T>
 class CpuEngine {
  public:
   using Tensor = DenseTensor;
-  using Scalar = float;
+  using Scalar = T;
 
   CpuEngine() : CpuEngine(chosen_isa()) {}
-  explicit CpuEngine(Isa isa)
-      : CpuEngine(isa, with_simd(isa, [](auto simd) { return matrix_kernels(simd); })) {}
-  CpuEngine(Isa isa, const MatrixKernels& kernels)
-      : context_(std::make_shared<CpuContext>(
-            CpuContext{isa, kernels, level2_cache_bytes(), std::make_shared<Arena>(host_slab)})) {
+  explicit CpuEngine(Isa isa) : CpuEngine(isa, kernels_for<T>(isa), vendor_gemm_for<T>(isa)) {}
+  CpuEngine(Isa isa, const MatrixKernels& kernels, VendorGemm vendor_gemm = {})
+      : context_(std::make_shared<CpuContext>(CpuContext{isa, kernels, level2_cache_bytes(),
+                                                         std::make_shared<Arena>(host_slab),
+                                                         std::move(vendor_gemm)})) {
     if (!Kokkos::is_initialized())
       throw Error("make a lathe::Runtime first, and keep it until the end of main");
   }
@@ -37,7 +63,16 @@ class CpuEngine {
     return cat("cpu (", name_of(context_->isa), ", ", worker_count(),
                worker_count() == 1 ? " thread)" : " threads)");
   }
+  Element element() const { return element_of<T>; }
   Index peak_memory_bytes() const { return peak_resident_bytes(); }
+
+  /// Of the matrix products so far, attention's included.
+  double flops() const { return context_->flops; }
+  /// Per second, on all threads, in the arithmetic that this engine's GEMM uses. The first call measures it.
+  double peak_flops() const {
+    if (context_->peak_flops == 0) context_->peak_flops = measure_peak(*context_);
+    return context_->peak_flops;
+  }
 
   Arena& arena() const { return *context_->arena; }
   void copy_in(void* to, const void* from, Index bytes) const { copy_out(to, from, bytes); }
@@ -48,24 +83,22 @@ class CpuEngine {
     stable_sort_by_key(thrust::host, arena(), keys, values, count);
   }
 
-  void gemm(const Gemm& gemm) const { cpu_gemm(*context_, gemm); }
-  void attention_forward(const AttentionCall<float>& call) const { cpu_attention_forward(*context_, call); }
-  void attention_backward(const AttentionCall<float>& call) const { cpu_attention_backward(*context_, call); }
+  void gemm(const Gemm& gemm) const {
+    context_->flops += gemm.flops();
+    cpu_gemm(*context_, gemm);
+  }
+  void attention_forward(const AttentionCall& call) const {
+    context_->flops += AttentionCall::forward_products * call.flops_per_product();
+    cpu_attention_forward(*context_, call);
+  }
+  void attention_backward(const AttentionCall& call) const {
+    context_->flops += AttentionCall::backward_products * call.flops_per_product();
+    cpu_attention_backward(*context_, call);
+  }
 
   template <class Kernel>
   void launch(const char* label, Extent extent, const Kernel& kernel) const {
-    constexpr Index min_task_elements = 1 << 14;
-    constexpr Index tasks_per_worker = 8;
-    const Index task_rows = std::max(ceil_div(min_task_elements, std::max<Index>(extent.width, 1)),
-                                     ceil_div(extent.rows, tasks_per_worker * worker_count()));
-    run_tasks(label, ceil_div(extent.rows, task_rows), [&](Index task, int /*worker*/) {
-      const Index first = task * task_rows;
-      const Index end = std::min(first + task_rows, extent.rows);
-      context_->vectorised([&]() LATHE_INLINE_LAMBDA {
-        const Kernel local = kernel;  // a copy, which the kernel's stores cannot alias
-        for (Index row = first; row < end; ++row) local(row, VectorLanes{});
-      });
-    });
+    context_->launch(label, extent, kernel);
   }
 
  private:

@@ -9,32 +9,31 @@
 #include <lathe/backend/cpu/context.hpp>
 #include <lathe/backend/cpu/gemm_plan.hpp>
 #include <lathe/backend/cpu/gemv.hpp>
-#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/gemm.hpp>
 
 namespace lathe::detail {
-
-inline bool has_float_rows(const MatrixRef& left) {
-  return left.element == Element::f32 && left.col_stride == 1;
-}
 
 /// One task's part of a GEMM.
 class GemmTask {
  public:
   GemmTask(const Gemm& gemm, const GemmPlan& plan, const MatrixKernels& kernels, const GemmPart& part,
            float* scratch)
-      : gemm_(gemm), plan_(plan), kernels_(kernels), part_(part), scratch_(scratch) {}
-
-  static Index left_stride(const GemmPlan& plan) { return round_up(plan.block_depth, 32) + 16; }
+      : gemm_(gemm),
+        plan_(plan),
+        kernels_(kernels),
+        part_(part),
+        panels_(scratch),
+        lefts_(panels_ + plan.panel_floats),
+        sums_(lefts_ + Gemm::max_terms * plan.left_floats) {}
 
   static Index scratch_floats(const GemmPlan& plan) {
-    const Index copies = plan.copies_left ? Gemm::max_terms * plan.tasks.front().rows * left_stride(plan) : 0;
-    return plan.block_depth * plan.block_cols + copies;
+    return plan.panel_floats + Gemm::max_terms * plan.left_floats + plan.sum_floats;
   }
 
   void run() const {
     Index begin = 0;
     do {  // once even at depth 0, for the bias and the addend
-      multiply_depths(begin, std::min(begin + plan_.block_depth, plan_.total_depth));
+      multiply(depth_block(begin));
       begin += plan_.block_depth;
     } while (begin < plan_.total_depth);
   }
@@ -42,69 +41,103 @@ class GemmTask {
  private:
   /// The terms lie side by side along the depth, so a block may take in the end of one and the start of the
   /// next.
-  void multiply_depths(Index begin, Index end) const {
-    std::array<LeftSlice, Gemm::max_terms> lefts;
-    std::array<MatrixRef, Gemm::max_terms> rights;
-    std::size_t slices = 0;
+  struct DepthBlock {
+    bool is_first, is_last;
+    std::array<GemmTerm, Gemm::max_terms> terms{};
+    std::size_t count = 0;
+    Index words = 0;
+  };
+  using Slices = std::array<LeftSlice, Gemm::max_terms>;
+
+  DepthBlock depth_block(Index begin) const {
+    const Index end = begin + plan_.block_depth;
+    DepthBlock block{begin == 0, end >= plan_.total_depth};
     Index term_begin = 0;
     for (const GemmTerm& term : gemm_.terms) {
       const Index first = std::max<Index>(begin - term_begin, 0);
       const Index depth = std::min(end - term_begin, term.depth) - first;
       term_begin += term.depth;
       if (depth <= 0) continue;
-      lefts[slices] = left_slice(term.left.from(part_.row, first), depth, slices);
-      rights[slices++] = term.right.from(first, 0);
+      block.terms[block.count++] = {term.left.from(part_.row, first), term.right.from(first, 0), depth};
+      block.words += kernels_.words(depth);
     }
+    return block;
+  }
 
-    const Panels panels = kernels_.panels(scratch_, end - begin);
+  void multiply(const DepthBlock& block) const {
+    Slices copies;
+    for (std::size_t i = 0; plan_.copies_left && i < block.count; ++i)
+      copies[i] = kernels_.copy_left(block.terms[i].left, part_.rows, block.terms[i].depth, left_room(i));
+
     const Index col_end = part_.col + part_.cols;
     for (Index col = part_.col; col < col_end; col += plan_.block_cols) {
       const Index cols = std::min(plan_.block_cols, col_end - col);
-      Panels next = panels;
-      for (std::size_t i = 0; i < slices; ++i) {
-        kernels_.pack(rights[i].from(0, col), lefts[i].depth, cols, next);
-        next.data += lefts[i].depth * next.width;
+      const Panels panels = pack(block, col, cols);
+      for (Index row = 0; row < part_.rows; row += plan_.sweep_rows) {
+        const Index rows = std::min(plan_.sweep_rows, part_.rows - row);
+        Slices lefts;
+        for (std::size_t i = 0; i < block.count; ++i) {
+          const GemmTerm& term = block.terms[i];
+          lefts[i] = plan_.copies_left
+                         ? copies[i].from(row, 0)
+                         : kernels_.left_side(term.left.from(row, 0), rows, term.depth, left_room(i));
+        }
+        sweep(block, row, col,
+              {.rows = rows,
+               .cols = cols,
+               .left = {lefts.data(), block.count},
+               .right = panels,
+               .bias = block.is_first && gemm_.bias != nullptr ? gemm_.bias + col : nullptr,
+               .scale = gemm_.scale});
       }
-      const Index corner = part_.row * gemm_.out_stride + col;
-      const float* addend = begin == 0 ? gemm_.addend : gemm_.out;
-      kernels_.multiply({.rows = part_.rows,
-                         .cols = cols,
-                         .left = {lefts.data(), slices},
-                         .right = panels,
-                         .out = gemm_.out + corner,
-                         .out_stride = gemm_.out_stride,
-                         .addend = addend != nullptr ? addend + corner : nullptr,
-                         .bias = begin == 0 && gemm_.bias != nullptr ? gemm_.bias + col : nullptr,
-                         .scale = gemm_.scale});
     }
   }
 
-  LeftSlice left_slice(const MatrixRef& left, Index depth, std::size_t slot) const {
-    if (!plan_.copies_left)
-      return {reinterpret_cast<const float*>(left.data), left.row_stride, left.col_stride, depth};
-    // A single panel, as wide as the block is deep, is a row-major copy.
-    const Index stride = left_stride(plan_);
-    float* copy =
-        scratch_ + plan_.block_depth * plan_.block_cols + static_cast<Index>(slot) * part_.rows * stride;
-    kernels_.pack(left, part_.rows, depth, {copy, stride, 0});
-    return {copy, stride, 1, depth};
+  Panels pack(const DepthBlock& block, Index col, Index cols) const {
+    const Panels panels = kernels_.panels(panels_, block.words);
+    Panels next = panels;
+    for (const GemmTerm& term : std::span(block.terms).first(block.count)) {
+      kernels_.pack(term.right.from(0, col), term.depth, cols, next);
+      next.data += kernels_.words(term.depth) * next.width;
+    }
+    return panels;
   }
+
+  /// An fp32 result is summed in its place. A narrower one is summed to one side, and rounded at the end.
+  void sweep(const DepthBlock& block, Index row, Index col, BlockProduct product) const {
+    const MatrixOut out = gemm_.out.from(part_.row + row, col);
+    const std::byte* addend = gemm_.addend_at(part_.row + row, col);
+    if (out.element == Element::f32) {
+      product.out = reinterpret_cast<float*>(out.data);
+      product.out_stride = out.row_stride;
+      product.addend = block.is_first ? reinterpret_cast<const float*>(addend) : product.out;
+      return kernels_.multiply(product);
+    }
+    product.out_stride = plan_.sum_stride;
+    product.out = block.is_first && block.is_last ? sums_ : sums_ + row * plan_.sum_stride + col - part_.col;
+    product.addend = block.is_first ? nullptr : product.out;
+    kernels_.multiply(product);
+    if (block.is_last)
+      kernels_.narrow(product.out, product.out_stride, product.rows, product.cols, addend, out);
+  }
+
+  float* left_room(std::size_t term) const { return lefts_ + static_cast<Index>(term) * plan_.left_floats; }
 
   const Gemm& gemm_;
   const GemmPlan& plan_;
   const MatrixKernels& kernels_;
   const GemmPart& part_;
-  float* scratch_;
+  float *panels_, *lefts_, *sums_;
 };
 
 inline void cpu_gemm(CpuContext& context, const Gemm& gemm) {
   if (gemm.rows == 0 || gemm.cols == 0) return;
-  const auto in_place = [](const GemmTerm& term) { return has_float_rows(term.left); };
-  if (gemm.rows == 1 && std::all_of(gemm.terms.begin(), gemm.terms.end(), in_place))
-    return cpu_gemv(context, gemm);
+  if (context.vendor_gemm && context.vendor_gemm(context, gemm)) return;
+  const auto is_contiguous = [](const GemmTerm& term) { return term.left.col_stride == 1; };
+  if (gemm.rows == 1 && std::ranges::all_of(gemm.terms, is_contiguous)) return cpu_gemv(context, gemm);
 
   const GemmPlan plan = plan_gemm(gemm, context.kernels, context.cache_bytes);
-  context.run_with_scratch("lathe::gemm", std::ssize(plan.tasks), GemmTask::scratch_floats(plan),
+  context.run_with_scratch(gemm.label, std::ssize(plan.tasks), GemmTask::scratch_floats(plan),
                            [&](Index task, float* scratch) {
                              GemmTask(gemm, plan, context.kernels, plan.tasks[task], scratch).run();
                            });

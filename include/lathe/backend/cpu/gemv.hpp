@@ -4,47 +4,63 @@
 #include <algorithm>
 
 #include <lathe/backend/cpu/context.hpp>
-#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/gemm.hpp>
 
 namespace lathe::detail {
 
-/// sums += x · weights, for the (depth, cols) block at the corner of `weights`.
+/// sums += x · weights, for a block or a piece of the weights whose lines lie at `data`.
 template <class Stored>
-LATHE_INLINE void add_vector_product(float* sums, const float* x, const MatrixRef& weights, Index depth,
-                                     Index cols) {
-  const auto* data = reinterpret_cast<const Stored*>(weights.data);
-  if (weights.col_stride == 1) {
-    for (Index k = 0; k < depth; ++k) {
-      const Stored* row = data + k * weights.row_stride;
-      VectorLanes::each(cols, [&, factor = x[k]](int n) { sums[n] += factor * float(row[n]); });
+void add_vector_product(const CpuContext& context, float* sums, const float* x, const Stored* data,
+                        Index stride, const SourceBlock& block) {
+  context.vectorised([&]() LATHE_INLINE_LAMBDA {
+    for (Index i = 0; i < block.count; ++i) {
+      const Stored* line = data + i * stride;
+      if (block.are_rows) {
+        VectorLanes::each(block.length,
+                          [line, to = sums + block.first_value, factor = x[block.first_line + i]](int n) {
+                            to[n] += factor * float(line[n]);
+                          });
+      } else {
+        sums[block.first_line + i] += VectorLanes::sum(
+            block.length, [line, from = x + block.first_value](int k) { return from[k] * float(line[k]); });
+      }
     }
-  } else {
-    for (Index n = 0; n < cols; ++n) {
-      const Stored* column = data + n * weights.col_stride;
-      sums[n] += VectorLanes::sum(depth, [&](int k) { return x[k] * float(column[k]); });
-    }
-  }
+  });
+}
+
+inline void add_vector_product(const CpuContext& context, float* sums, const float* x,
+                               const SourceBlock& block) {
+  const MatrixRef& lines = block.lines;
+  if (lines.element == Element::f32)
+    return add_vector_product(context, sums, x, reinterpret_cast<const float*>(lines.data), lines.row_stride,
+                              block);
+  if (lines.element == Element::bf16)
+    return add_vector_product(context, sums, x, reinterpret_cast<const BFloat16*>(lines.data),
+                              lines.row_stride, block);
+  alignas(64) float wide[staged_lines * staged_length];
+  block.for_each_piece([&](const SourceBlock& piece) {
+    context.kernels.widen(piece.lines, piece.count, piece.length, wide, staged_length);
+    add_vector_product<float>(context, sums, x, wide, staged_length, piece);
+  });
 }
 
 inline void cpu_gemv(CpuContext& context, const Gemm& gemm) {
-  const Index workers = workers_worth_waking(gemm.cols * gemm.terms.front().depth);
+  const Index workers = workers_worth_waking(gemm.cols * gemm.depth());
   const Index part = round_up(ceil_div(gemm.cols, workers), 16);
-  context.run_with_scratch("lathe::gemv", ceil_div(gemm.cols, part), part, [&](Index task, float* sums) {
-    const Index first = task * part;
-    const Index cols = std::min(part, gemm.cols - first);
-    std::fill_n(sums, cols, 0.0F);
-    for (const GemmTerm& term : gemm.terms) {
-      const auto* x = reinterpret_cast<const float*>(term.left.data);
-      const MatrixRef weights = term.right.from(0, first);
-      with_weight_scalar(weights.element, [&]<class Stored>(Stored) {
-        context.vectorised([&] { add_vector_product<Stored>(sums, x, weights, term.depth, cols); });
+  context.run_with_scratch(
+      "lathe::gemv", ceil_div(gemm.cols, part), part + gemm.depth(), [&](Index task, float* sums) {
+        const Index first = task * part;
+        const Index cols = std::min(part, gemm.cols - first);
+        float* const x = sums + part;
+        std::fill_n(sums, cols, 0.0F);
+        for (const GemmTerm& term : gemm.terms) {
+          context.kernels.widen(term.left, 1, term.depth, x, 0);
+          add_vector_product(context, sums, x, SourceBlock::of(term.right.from(0, first), term.depth, cols));
+        }
+        for (Index n = 0; n < cols; ++n)
+          sums[n] = gemm.scale * sums[n] + (gemm.bias != nullptr ? gemm.bias[first + n] : 0);
+        context.kernels.narrow(sums, 0, 1, cols, gemm.addend_at(0, first), gemm.out.from(0, first));
       });
-    }
-    for (Index n = first; n < first + cols; ++n) {
-      gemm.out[n] = gemm.scale * sums[n - first] + (gemm.bias != nullptr ? gemm.bias[n] : 0) +
-                    (gemm.addend != nullptr ? gemm.addend[n] : 0);
-    }
-  });
 }
 
 }  // namespace lathe::detail

@@ -1,19 +1,64 @@
-// Copies a block of a matrix into panels, the fp32 layout that the register tile reads in one straight run.
+// Copies a block of a matrix into panels, the layout that the register tile reads in one straight run.
+//
+// Panels hold 32-bit words: an fp32 value each, or two bf16 values where the tile multiplies pairs.
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 #include <utility>
 
+#include <lathe/backend/cpu/convert.hpp>
 #include <lathe/backend/cpu/simd.hpp>
-#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/gemm.hpp>
 
 namespace lathe::detail {
 
-/// Element (k, n) is at (n / width) · stride + k · width + n % width. Columns past the block's are zero.
+/// Word (k, n) is at (n / width) · stride + k · width + n % width. Columns past the block's are zero.
 struct Panels {
   float* data = nullptr;
   Index width = 0;  // a multiple of the lanes
   Index stride = 0;
+
+  float* at(Index k, Index n) const { return data + n / width * stride + k * width + n % width; }
+};
+
+/// Where in the panels a piece goes, and its size in words.
+struct PanelPiece {
+  Index k, depth, n, cols;
+};
+
+// A source is read as lines of words. A line is contiguous in memory, and may be a row or a column.
+
+/// A word is one value, widened.
+template <class Simd, class Stored>
+struct WidenedLines {
+  const Stored* data;
+  Index stride;
+
+  LATHE_INLINE void read(typename Simd::Floats& to, Index line, Index at, Index lines_ahead) const {
+    __builtin_prefetch(data + (line + lines_ahead) * stride + at);
+    load<Simd>(to, data + line * stride + at);
+  }
+  LATHE_INLINE float word(Index line, Index at) const { return float(data[line * stride + at]); }
+};
+
+/// A word is a value from each of two neighbouring lines of bf16.
+template <class Simd>
+struct PairedLines {
+  WidenedLines<Simd, BFloat16> lines;
+
+  LATHE_INLINE void read(typename Simd::Floats& to, Index line, Index at, Index lines_ahead) const {
+    using Words = typename Simd::Words;
+    typename Simd::Floats first, second;
+    lines.read(first, 2 * line, at, 2 * lines_ahead);
+    lines.read(second, 2 * line + 1, at, 2 * lines_ahead);
+    to = reinterpret_cast<typename Simd::Floats>(reinterpret_cast<Words>(first) >> 16 |
+                                                 reinterpret_cast<Words>(second));
+  }
+  LATHE_INLINE float word(Index line, Index at) const {
+    return bit_cast<float>(bit_cast<std::uint32_t>(lines.word(2 * line, at)) >> 16 |
+                           bit_cast<std::uint32_t>(lines.word(2 * line + 1, at)));
+  }
 };
 
 template <class Simd, int distance, int... lane>
@@ -37,62 +82,150 @@ LATHE_INLINE void transpose(typename Simd::Floats (&square)[Simd::lanes]) {
   if constexpr (distance > 1) transpose<Simd, distance / 2>(square);
 }
 
-/// For a source whose rows are contiguous. It reads each row through, which the prefetcher likes.
-template <class Simd, class Stored>
-LATHE_INLINE void pack_rows(const Stored* from, Index stride, Index depth, Index cols, Panels to) {
+/// For a source whose lines are rows. It reads each through, which the prefetcher likes. The piece begins at
+/// a panel's edge, or lies in one panel.
+template <class Simd, class Lines>
+LATHE_INLINE void pack_rows(Lines from, PanelPiece piece, Panels to) {
   constexpr Index rows_ahead = 4;
-  for (Index k = 0; k < depth; ++k, from += stride) {
-    float* out = to.data + k * to.width;
-    for (Index first = 0; first < cols; first += to.width, out += to.stride) {
-      const Index count = std::min(to.width, cols - first);
+  float* row = to.at(piece.k, piece.n);
+  for (Index k = 0; k < piece.depth; ++k, row += to.width) {
+    float* out = row;
+    for (Index first = 0; first < piece.cols; first += to.width, out += to.stride) {
+      const Index count = std::min(to.width, piece.cols - first);
       Index n = 0;
       for (; n + Simd::lanes <= count; n += Simd::lanes) {
-        typename Simd::Floats values;
-        __builtin_prefetch(from + rows_ahead * stride + first + n);
-        load<Simd>(values, from + first + n);
-        store<Simd>(out + n, values);
+        typename Simd::Floats words;
+        from.read(words, k, first + n, rows_ahead);
+        store<Simd>(out + n, words);
       }
-      for (; n < count; ++n) out[n] = float(from[first + n]);
+      for (; n < count; ++n) out[n] = from.word(k, first + n);
       for (; n % Simd::lanes != 0; ++n) out[n] = 0;
     }
   }
 }
 
-/// For a source whose columns are contiguous.
-template <class Simd, class Stored>
-LATHE_INLINE void pack_columns(const Stored* from, Index stride, Index depth, Index cols, Panels to) {
+/// For a source whose lines are columns.
+template <class Simd, class Lines>
+LATHE_INLINE void pack_columns(Lines from, PanelPiece piece, Panels to) {
   constexpr int lanes = Simd::lanes;
-  for (Index n = 0; n < cols; n += lanes, from += lanes * stride) {
-    float* out = to.data + n / to.width * to.stride + n % to.width;
-    const Index count = std::min<Index>(lanes, cols - n);
+  for (Index n = 0; n < piece.cols; n += lanes) {
+    float* out = to.at(piece.k, piece.n + n);
+    const Index count = std::min<Index>(lanes, piece.cols - n);
     Index k = 0;
-    for (; count == lanes && k + lanes <= depth; k += lanes) {
+    for (; count == lanes && k + lanes <= piece.depth; k += lanes) {
       typename Simd::Floats square[lanes];
 #pragma GCC unroll 16
-      for (int i = 0; i < lanes; ++i) {
-        __builtin_prefetch(from + (lanes + i) * stride + k);
-        load<Simd>(square[i], from + i * stride + k);
-      }
+      for (int i = 0; i < lanes; ++i) from.read(square[i], n + i, k, lanes);
       transpose<Simd>(square);
 #pragma GCC unroll 16
       for (int i = 0; i < lanes; ++i) store<Simd>(out + (k + i) * to.width, square[i]);
     }
-    for (; k < depth; ++k) {
-      for (int i = 0; i < lanes; ++i) out[k * to.width + i] = i < count ? float(from[i * stride + k]) : 0;
+    for (; k < piece.depth; ++k) {
+      for (int i = 0; i < lanes; ++i) out[k * to.width + i] = i < count ? from.word(n + i, k) : 0;
     }
   }
 }
 
-/// Packs the (depth, cols) block at the corner of `from`, widening it to fp32 on the way.
-template <class Simd>
-void pack(const MatrixRef& from, Index depth, Index cols, const Panels& to) {
-  with_weight_scalar(from.element, [&]<class Stored>(Stored) {
-    const auto* data = reinterpret_cast<const Stored*>(from.data);
-    if (from.col_stride == 1) {
-      Simd::run([&] { pack_rows<Simd>(data, from.row_stride, depth, cols, to); });
-    } else {
-      Simd::run([&] { pack_columns<Simd>(data, from.col_stride, depth, cols, to); });
+template <class Simd, class Lines>
+void pack_lines(const Lines& from, bool are_rows, const PanelPiece& piece, const Panels& to) {
+  if (are_rows) {
+    Simd::run([&]() LATHE_INLINE_LAMBDA { pack_rows<Simd>(from, piece, to); });
+  } else {
+    Simd::run([&]() LATHE_INLINE_LAMBDA { pack_columns<Simd>(from, piece, to); });
+  }
+}
+
+/// A source that cannot be read as words goes through the first cache, in pieces of this size.
+inline constexpr Index staged_lines = 32, staged_length = 192;
+
+/// A (depth, cols) block, or a piece of one, seen along its contiguous axis.
+struct SourceBlock {
+  MatrixRef lines;  // (count, length)
+  bool are_rows;
+  Index count, length;
+  Index first_line = 0, first_value = 0;
+
+  static SourceBlock of(const MatrixRef& from, Index depth, Index cols) {
+    if (from.col_stride == 1) return {from, true, depth, cols};
+    return {from.transposed(), false, cols, depth};
+  }
+
+  /// Where it goes, when a word takes so many lines, and so many values of a line.
+  PanelPiece in_words(Index word_lines = 1, Index word_values = 1) const {
+    const Index line = first_line / word_lines, line_count = ceil_div(count, word_lines);
+    const Index value = first_value / word_values, value_count = ceil_div(length, word_values);
+    return are_rows ? PanelPiece{line, line_count, value, value_count}
+                    : PanelPiece{value, value_count, line, line_count};
+  }
+
+  template <class Use>
+  void for_each_piece(const Use& use) const {
+    for (Index line = 0; line < count; line += staged_lines) {
+      for (Index value = 0; value < length; value += staged_length) {
+        use(SourceBlock{lines.from(line, value), are_rows, std::min(staged_lines, count - line),
+                        std::min(staged_length, length - value), line, value});
+      }
     }
+  }
+};
+
+/// Packs the (depth, cols) block at the corner of `from` as fp32.
+template <class Simd>
+void pack_floats(const MatrixRef& from, Index depth, Index cols, const Panels& to) {
+  const SourceBlock block = SourceBlock::of(from, depth, cols);
+  const auto pack_from = [&]<class Stored>(const Stored* data, Index stride, const SourceBlock& piece) {
+    pack_lines<Simd>(WidenedLines<Simd, Stored>{data, stride}, piece.are_rows, piece.in_words(), to);
+  };
+  if (from.element == Element::f32)
+    return pack_from(reinterpret_cast<const float*>(from.data), block.lines.row_stride, block);
+  if (from.element == Element::bf16)
+    return pack_from(reinterpret_cast<const BFloat16*>(from.data), block.lines.row_stride, block);
+  alignas(64) float wide[staged_lines * staged_length];
+  block.for_each_piece([&](const SourceBlock& piece) {
+    widen<Simd>(piece.lines, piece.count, piece.length, wide, staged_length);
+    pack_from(std::as_const(wide), staged_length, piece);
+  });
+}
+
+/// Whether the rows of a bf16 matrix can be read as words of two.
+inline bool has_aligned_pairs(const MatrixRef& rows) {
+  return rows.element == Element::bf16 && rows.col_stride == 1 && rows.row_stride % 2 == 0 &&
+         reinterpret_cast<std::uintptr_t>(rows.data) % 4 == 0;
+}
+
+/// The same as pairs of bf16, which run down its columns for a right side, and along its rows for a left.
+/// An odd last value is paired with zero.
+template <class Simd, bool pairs_down>
+void pack_pairs(const MatrixRef& from, Index depth, Index cols, const Panels& to) {
+  const SourceBlock block = SourceBlock::of(from, depth, cols);
+  const bool joins_lines = block.are_rows == pairs_down;
+  const auto pack_from = [&](const std::byte* data, Index stride, const SourceBlock& piece) {
+    if (joins_lines) {
+      pack_lines<Simd>(PairedLines<Simd>{{reinterpret_cast<const BFloat16*>(data), stride}}, piece.are_rows,
+                       piece.in_words(2, 1), to);
+    } else {
+      pack_lines<Simd>(WidenedLines<Simd, float>{reinterpret_cast<const float*>(data), stride / 2},
+                       piece.are_rows, piece.in_words(1, 2), to);
+    }
+  };
+  if (has_aligned_pairs(block.lines) && (pairs_down ? depth : cols) % 2 == 0)
+    return pack_from(from.data, block.lines.row_stride, block);
+
+  alignas(64) float wide[staged_lines * staged_length];
+  alignas(64) BFloat16 rounded[staged_lines][staged_length];
+  const MatrixOut staged{reinterpret_cast<std::byte*>(rounded), Element::bf16, staged_length};
+  block.for_each_piece([&](const SourceBlock& piece) {
+    if (from.element == Element::f32) {
+      narrow<Simd>(reinterpret_cast<const float*>(piece.lines.data), piece.lines.row_stride, piece.count,
+                   piece.length, nullptr, staged);
+    } else {
+      widen<Simd>(piece.lines, piece.count, piece.length, wide, staged_length);
+      narrow<Simd>(wide, staged_length, piece.count, piece.length, nullptr, staged);
+    }
+    if (piece.count % 2 != 0) std::fill_n(rounded[piece.count], piece.length, BFloat16{});
+    for (Index line = 0; piece.length % 2 != 0 && line < piece.count; ++line)
+      rounded[line][piece.length] = {};
+    pack_from(staged.data, staged_length, piece);
   });
 }
 

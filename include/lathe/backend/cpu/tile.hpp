@@ -4,8 +4,11 @@
 // that is shared with another thread has no issue slots for more.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
+
 #include <lathe/backend/cpu/simd.hpp>
-#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/gemm.hpp>
 
 namespace lathe::detail {
 
@@ -49,6 +52,32 @@ class Tile {
     });
   }
 
+  /// The tile's arithmetic with nothing to load, which is as fast as the core can go. Returns its FLOPs.
+  static double spin(Index rounds) {
+    constexpr float word = 0x1p-30F;
+    alignas(64) float sums[Simd::tile_rows * panel_width];
+    std::fill(std::begin(sums), std::end(sums), word);
+    asm("" : : "r"(sums) : "memory");  // so that the compiler knows none of the values, and keeps them all
+    Simd::run([&]() LATHE_INLINE_LAMBDA {
+      Tile tile;
+      const float factor = sums[0];
+
+      tile.for_each_at(sums, panel_width, [](Floats& sum, const float* from, int) LATHE_INLINE_LAMBDA {
+        load<Simd>(sum, from);
+      });
+      for (Index round = rounds; round > 0; --round) {
+        // Each sum is its own operand, or the product would be taken out of the loop.
+        tile.for_each_at(sums, 0, [&](Floats& sum, const float*, int) LATHE_INLINE_LAMBDA {
+          multiply_add<Simd>(sum, factor, sum);
+        });
+      }
+      tile.for_each_at(sums, panel_width,
+                       [](const Floats& sum, float* to, int) LATHE_INLINE_LAMBDA { store<Simd>(to, sum); });
+    });
+    asm("" : : "r"(sums) : "memory");
+    return 2.0 * rounds * std::size(sums) * (MultipliesPairs<Simd> ? 2 : 1);
+  }
+
  private:
   using Floats = typename Simd::Floats;
   static constexpr int panel_width = Simd::tile_vectors * Simd::lanes;
@@ -75,7 +104,7 @@ class Tile {
 #pragma GCC unroll 8
       for (int i = 0; i < Simd::tile_rows; ++i) {
 #pragma GCC unroll 4
-        for (int v = 0; v < vectors; ++v) sums_[i][v] += left(i, u) * factors[v];
+        for (int v = 0; v < vectors; ++v) multiply_add<Simd>(sums_[i][v], left(i, u), factors[v]);
       }
     }
   }

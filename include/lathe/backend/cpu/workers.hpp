@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
+#include <string>
 
 #include <Kokkos_Core.hpp>
 
@@ -60,6 +62,25 @@ struct TakeTasks {
 
 inline int worker_count() { return HostSpace().concurrency(); }
 
+/// While it lives, Kokkos Tools see a kernel that runs on the calling thread alone.
+class LoneKernel {
+ public:
+  explicit LoneKernel(const char* label) {
+    if (!is_watched_) return;
+    const std::string name = std::string(label) + (worker_count() > 1 ? " (one thread)" : "");
+    Kokkos::Tools::beginParallelFor(name, Kokkos::Tools::Experimental::device_id(HostSpace()), &id_);
+  }
+  LoneKernel(const LoneKernel&) = delete;
+  LoneKernel& operator=(const LoneKernel&) = delete;
+  ~LoneKernel() {
+    if (is_watched_) Kokkos::Tools::endParallelFor(id_);
+  }
+
+ private:
+  bool is_watched_ = Kokkos::Tools::profileLibraryLoaded();
+  std::uint64_t id_ = 0;
+};
+
 /// How many threads pay for this many multiply-adds.
 inline Index workers_worth_waking(Index multiply_adds) {
   constexpr Index per_worker = 1 << 15;
@@ -71,13 +92,14 @@ inline void run_tasks(const char* label, Index tasks, TaskRef body) {
   const auto workers = static_cast<int>(std::min<Index>(worker_count(), tasks));
   std::atomic<Index> next = workers;
   const TakeTasks take{body, tasks, &next};
-  if (workers == 1 && !Kokkos::Tools::profileLibraryLoaded()) {
-    take(0);  // waking the other threads would take longer than the task
-  } else if (workers > 0) {
+  if (workers > 1) {
     const HostSpace space;
     Kokkos::parallel_for(label, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)),
                          take);
     space.fence(label);
+  } else if (workers == 1) {  // waking the other threads would take longer than the task
+    const LoneKernel report(label);
+    take(0);
   }
 }
 

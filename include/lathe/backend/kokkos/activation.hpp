@@ -3,6 +3,7 @@
 
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/math.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -94,25 +95,32 @@ void launch_activation(const E& engine, const char* label, Extent extent, Activa
   }
 }
 
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor activation_forward(const E& engine, Activation f, const DenseTensor& x,
                                const DenseTensor& multiplier) {
   if (multiplier) require_same_matrix("activation: the multiplier must have x's shape", x, multiplier);
-  DenseTensor y = empty<T>(engine, x.shape());
-  launch_activation<ActivationForward, T>(engine, "lathe::activation", extent_of(x), f, y.data<T>(),
-                                          x.data<T>(), multiplier.data<T>(), x.cols());
+  const DenseTensor factor = convert(engine, multiplier, x.element());
+  DenseTensor y = empty_like(engine, x);
+  with_scalar(engine, x.element(), [&]<class T>(T) {
+    launch_activation<ActivationForward, T>(engine, "lathe::activation", extent_of(x), f, y.data<T>(),
+                                            x.data<T>(), factor.data<T>(), x.cols());
+  });
   return y;
 }
 
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 ActivationGradients<DenseTensor> activation_backward(const E& engine, Activation f, DenseTensor x,
                                                      DenseTensor multiplier, const DenseTensor& d_y) {
   require_same_matrix("activation: the gradient must have x's shape", x, d_y);
-  ActivationGradients<DenseTensor> d{reuse_or_empty<T>(engine, x, x.shape())};
-  if (multiplier) d.multiplier = reuse_or_empty<T>(engine, multiplier, x.shape());
-  launch_activation<ActivationBackward, T>(engine, "lathe::activation_backward", extent_of(x), f,
-                                           d.x.data<T>(), d.multiplier.data<T>(), d_y.data<T>(), x.data<T>(),
-                                           multiplier.data<T>(), x.cols());
+  const DenseTensor incoming = convert(engine, d_y, x.element());
+  multiplier = convert(engine, multiplier, x.element());
+  ActivationGradients<DenseTensor> d{reuse_or_empty(engine, x)};
+  if (multiplier) d.multiplier = reuse_or_empty(engine, multiplier);
+  with_scalar(engine, x.element(), [&]<class T>(T) {
+    launch_activation<ActivationBackward, T>(engine, "lathe::activation_backward", extent_of(x), f,
+                                             d.x.data<T>(), d.multiplier.data<T>(), incoming.data<T>(),
+                                             x.data<T>(), multiplier.data<T>(), x.cols());
+  });
   return d;
 }
 

@@ -4,6 +4,7 @@
 #include <span>
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -25,16 +26,18 @@ struct SumHeadGroups {
   }
 };
 
-template <class T>
-AttentionCall<T> attention_call(const AttentionSpec& spec, std::span<const Sequence> sequences,
-                                const Noise<DenseTensor>& noise, const Qkv<DenseTensor>& in,
-                                const Attended<DenseTensor>& result) {
+inline AttentionCall attention_call(const AttentionSpec& spec, std::span<const Sequence> sequences,
+                                    const Noise<DenseTensor>& noise, const Qkv<DenseTensor>& in,
+                                    const Attended<DenseTensor>& result) {
   require_equal("attention: the heads must be a multiple of the key heads",
                 round_up(spec.heads, spec.kv_heads), spec.heads);
   require_equal("attention: q's width must be heads · head size", spec.heads * spec.head_size, in.q.cols());
   require_equal("attention: k's width must be key heads · head size", spec.kv_heads * spec.head_size,
                 in.k.cols());
   require_equal("attention: v must have k's shape", in.k.shape(), in.v.shape());
+  for (const DenseTensor* other : {&in.k, &in.v})
+    require_equal("attention: k and v must have q's element", name_of(in.q.element()),
+                  name_of(other->element()));
   Index queries = 0;
   for (const Sequence& sequence : sequences) {
     require_equal("attention: a sequence must begin where the last one ended", queries, sequence.begin);
@@ -44,41 +47,46 @@ AttentionCall<T> attention_call(const AttentionSpec& spec, std::span<const Seque
     }
   }
   require_equal("attention: q must have a row for each token", queries, in.q.rows());
-  return {spec,           sequences,      DropoutMask(noise),   in.q.data<T>(),
-          in.k.data<T>(), in.v.data<T>(), result.out.data<T>(), result.log_totals.data<float>()};
+  return {spec,
+          sequences,
+          DropoutMask(noise),
+          matrix_of(in.q),
+          matrix_of(in.k),
+          matrix_of(in.v),
+          output_to(result.out),
+          result.log_totals.data<float>()};
 }
 
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 Attended<DenseTensor> attention_forward(const E& engine, const AttentionSpec& spec,
                                         std::span<const Sequence> sequences, const Noise<DenseTensor>& noise,
                                         const Qkv<DenseTensor>& in) {
-  Attended<DenseTensor> result{empty<T>(engine, in.q.shape()),
-                               empty<float>(engine, {in.q.rows(), spec.heads})};
-  engine.attention_forward(attention_call<T>(spec, sequences, noise, in, result));
+  Attended<DenseTensor> result{empty_like(engine, in.q), empty<float>(engine, {in.q.rows(), spec.heads})};
+  engine.attention_forward(attention_call(spec, sequences, noise, in, result));
   return result;
 }
 
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
                                     std::span<const Sequence> sequences, const Noise<DenseTensor>& noise,
                                     const Qkv<DenseTensor>& in, const Attended<DenseTensor>& result,
                                     const DenseTensor& d_out) {
   require_equal("attention: the gradient must have q's shape", in.q.shape(), d_out.shape());
   require_equal("attention: cached keys have no gradient, so k must have q's rows", in.q.rows(), in.k.rows());
-  const Shape& shape = in.q.shape();
-  Qkv<DenseTensor> d{empty<T>(engine, shape), empty<T>(engine, shape), empty<T>(engine, shape)};
-  AttentionCall<T> call = attention_call<T>(spec, sequences, noise, in, result);
-  call.d_out = d_out.data<T>();
-  call.d_q = d.q.data<T>();
-  call.d_k = d.k.data<T>();
-  call.d_v = d.v.data<T>();
+  const DenseTensor incoming = convert(engine, d_out, in.q.element());
+  Qkv<DenseTensor> d{empty_like(engine, in.q), empty_like(engine, in.q), empty_like(engine, in.q)};
+  AttentionCall call = attention_call(spec, sequences, noise, in, result);
+  call.d_out = matrix_of(incoming);
+  call.d_q = output_to(d.q);
+  call.d_k = output_to(d.k);
+  call.d_v = output_to(d.v);
   engine.attention_backward(call);
   if (spec.heads == spec.kv_heads) return d;
 
   for (DenseTensor* parts : {&d.k, &d.v}) {
-    const DenseTensor summed = empty<T>(engine, in.k.shape());
-    engine.launch("lathe::sum_head_groups", extent_of(*parts),
-                  SumHeadGroups<T>{summed.data<T>(), parts->data<T>(), spec});
+    const DenseTensor summed = empty_like(engine, in.k);
+    launch_as(engine, summed.element(), "lathe::sum_head_groups", extent_of(*parts),
+              [&]<class T>(T) { return SumHeadGroups<T>{summed.data<T>(), parts->data<T>(), spec}; });
     *parts = summed;
   }
   return d;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -48,32 +49,38 @@ struct ApplyDropout {
 };
 
 /// factor · x + addend.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor scale_add(const E& engine, const DenseTensor& x, float factor, DenseTensor addend) {
-  DenseTensor out = room_for_sum<T>(engine, addend, x.shape());
-  engine.launch("lathe::scale_add", extent_of(x),
-                ScaleAdd<T>{out.data<T>(), x.data<T>(), addend.data<T>(), x.cols(), factor});
+  const DenseTensor in = convert(engine, x, common_element(engine, x, addend));
+  DenseTensor out = room_for_sum(engine, addend, in.element(), x.shape());
+  launch_as(engine, in.element(), "lathe::scale_add", extent_of(x), [&]<class T>(T) {
+    return ScaleAdd<T>{out.data<T>(), in.data<T>(), addend.data<T>(), x.cols(), factor};
+  });
   return out;
 }
 
 /// x ∘ y + addend.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor multiply_add(const E& engine, const DenseTensor& x, const DenseTensor& y, DenseTensor addend) {
   require_same_matrix("multiply: y must have x's shape", x, y);
-  DenseTensor out = room_for_sum<T>(engine, addend, x.shape());
-  engine.launch("lathe::multiply_add", extent_of(x),
-                MultiplyAdd<T>{out.data<T>(), x.data<T>(), y.data<T>(), addend.data<T>(), x.cols()});
+  const Element element = common_element(engine, x, y, addend);
+  const DenseTensor left = convert(engine, x, element), right = convert(engine, y, element);
+  DenseTensor out = room_for_sum(engine, addend, element, x.shape());
+  launch_as(engine, element, "lathe::multiply_add", extent_of(x), [&]<class T>(T) {
+    return MultiplyAdd<T>{out.data<T>(), left.data<T>(), right.data<T>(), addend.data<T>(), x.cols()};
+  });
   return out;
 }
 
 /// Its own backward, given the same noise.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor apply_dropout(const E& engine, const Noise<DenseTensor>& noise, DenseTensor x) {
   if (noise.rate == 0) return x;
   require_equal("dropout: x must have a row for each token", noise.seeds.shape().elements(), x.rows());
-  DenseTensor out = reuse_or_empty<T>(engine, x, x.shape());
-  engine.launch("lathe::dropout", extent_of(x),
-                ApplyDropout<T>{out.data<T>(), x.data<T>(), x.cols(), DropoutMask(noise)});
+  DenseTensor out = reuse_or_empty(engine, x);
+  launch_as(engine, x.element(), "lathe::dropout", extent_of(x), [&]<class T>(T) {
+    return ApplyDropout<T>{out.data<T>(), x.data<T>(), x.cols(), DropoutMask(noise)};
+  });
   return out;
 }
 

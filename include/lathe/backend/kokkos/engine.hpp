@@ -13,68 +13,39 @@
 #include <initializer_list>
 #include <span>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 #include <Kokkos_Macros.hpp>
 
 #include <lathe/backend/arguments.hpp>
+#include <lathe/backend/kokkos/gemm.hpp>
 #include <lathe/backend/kokkos/noise.hpp>
 #include <lathe/backend/kokkos/tensor.hpp>
 
 namespace lathe::detail {
 
-/// A matrix whose element (i, j) is at i · row_stride + j · col_stride. One of the strides is 1.
-struct MatrixRef {
-  const std::byte* data = nullptr;
-  Element element = Element::f32;
-  Index row_stride = 0;
-  Index col_stride = 1;
-
-  MatrixRef from(Index row, Index col) const {
-    return {data + (row * row_stride + col * col_stride) * bytes_of(element), element, row_stride,
-            col_stride};
-  }
-  MatrixRef transposed() const { return {data, element, col_stride, row_stride}; }
-};
-
-inline MatrixRef matrix_of(const DenseTensor& tensor) {
-  return {tensor.bytes(), tensor.element(), tensor.cols()};
-}
-inline MatrixRef matrix_of(const float* data, Index row_stride) {
-  return {reinterpret_cast<const std::byte*>(data), Element::f32, row_stride};
-}
-
-struct GemmTerm {
-  MatrixRef left;   // (rows, depth)
-  MatrixRef right;  // (depth, cols)
-  Index depth = 0;
-};
-
-/// out = scale · Σ left · right + bias + addend. A LoRA update is a second term, so it costs no extra pass.
-struct Gemm {
-  static constexpr std::size_t max_terms = 2;
-
-  Index rows = 0;
-  Index cols = 0;
-  std::span<const GemmTerm> terms{};
-  float* out = nullptr;
-  Index out_stride = 0;
-  const float* addend = nullptr;  // laid out as `out`, and may be `out`
-  const float* bias = nullptr;    // (cols)
-  float scale = 1;
-};
-
-template <class T>
+/// q, k, v, out and their gradients all have one element.
 struct AttentionCall {
+  static constexpr int forward_products = 2, backward_products = 5;
+
   AttentionSpec spec;
   std::span<const Sequence> sequences;
   DropoutMask mask;
-  const T *q, *k, *v;  // as in Qkv
-  T* out;              // as in Attended
+  MatrixRef q, k, v;  // as in Qkv
+  MatrixOut out;      // as in Attended
   float* log_totals;
   // Backward only. All four are (N, heads · D): the heads that share a key each get their own part.
-  const T* d_out = nullptr;
-  T *d_q = nullptr, *d_k = nullptr, *d_v = nullptr;
+  MatrixRef d_out{};
+  MatrixOut d_q{}, d_k{}, d_v{};
+
+  /// Of one product over the scores that the causal mask leaves.
+  double flops_per_product() const {
+    double scores = 0;
+    for (const Sequence& sequence : sequences)
+      scores += sequence.length * (sequence.past + (sequence.length + 1) / 2.0);
+    return 2 * scores * spec.heads * spec.head_size;
+  }
 };
 
 /// The kernels' rows, and a typical row's elements, from which a CPU judges how many threads pay.
@@ -84,18 +55,20 @@ struct Extent {
 };
 
 template <class E>
-concept KernelEngine = std::same_as<typename E::Tensor, DenseTensor> &&
-                       requires(const E engine, void* memory, Index count, std::int32_t* ids, Gemm gemm,
-                                AttentionCall<typename E::Scalar> call) {
-                         { engine.arena() } -> std::same_as<Arena&>;
-                         engine.copy_in(memory, memory, count);
-                         engine.copy_out(memory, memory, count);
-                         engine.sort_by_key(ids, ids, count);
-                         engine.gemm(gemm);
-                         engine.attention_forward(call);
-                         engine.attention_backward(call);
-                         // and engine.launch(label, extent, kernel), for any kernel
-                       };
+concept KernelEngine =
+    std::same_as<typename E::Tensor, DenseTensor> &&
+    requires(const E engine, void* memory, Index count, std::int32_t* ids, Gemm gemm, AttentionCall call) {
+      typename E::Scalar;  // of element(), or void if the engine runs no kernels
+      { engine.element() } -> std::same_as<Element>;
+      { engine.arena() } -> std::same_as<Arena&>;
+      engine.copy_in(memory, memory, count);
+      engine.copy_out(memory, memory, count);
+      engine.sort_by_key(ids, ids, count);
+      engine.gemm(gemm);
+      engine.attention_forward(call);
+      engine.attention_backward(call);
+      // and engine.launch(label, extent, kernel), for any kernel
+    };
 
 /// A tensor with unset elements.
 template <class T, KernelEngine E>
@@ -103,20 +76,20 @@ DenseTensor empty(const E& engine, const Shape& shape) {
   return {engine.arena(), element_of<T>, shape};
 }
 
-/// Room for a result: `candidate` itself if nobody else can see it change. It is not const, so that an op
-/// cannot offer a tensor that it only borrowed.
-template <class T, KernelEngine E>
-DenseTensor reuse_or_empty(const E& engine, DenseTensor& candidate, const Shape& shape) {
-  return candidate.is_sole_owner() && candidate.shape() == shape ? candidate : empty<T>(engine, shape);
+/// Calls `use(T{})` with the scalar type of `element`, which is f32 or the engine's own. Kernels are compiled
+/// for those two alone.
+template <KernelEngine E, class Use>
+void with_scalar(const E& /*engine*/, [[maybe_unused]] Element element, [[maybe_unused]] const Use& use) {
+  if constexpr (!std::is_void_v<typename E::Scalar>) {
+    if (element == Element::f32) return use(float{});
+    use(typename E::Scalar{});
+  }
 }
 
-/// Room for a result that `addend`, if there is one, will be added to.
-template <class T, KernelEngine E>
-DenseTensor room_for_sum(const E& engine, DenseTensor& addend, const Shape& shape) {
-  if (!addend) return empty<T>(engine, shape);
-  require_equal("an addend must have the result's rows", shape.rows(), addend.rows());
-  require_equal("an addend must have the result's columns", shape.cols(), addend.cols());
-  return reuse_or_empty<T>(engine, addend, addend.shape());
+/// Launches the kernel `make(T{})`, for the scalar type of `element`.
+template <KernelEngine E, class Make>
+void launch_as(const E& engine, Element element, const char* label, Extent extent, const Make& make) {
+  with_scalar(engine, element, [&](auto scalar) { engine.launch(label, extent, make(scalar)); });
 }
 
 /// Ops take (C) and (1, C) alike: either may arrive as the other's gradient.

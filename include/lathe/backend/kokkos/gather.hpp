@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 #include <lathe/backend/kokkos/transfer.hpp>
 
 namespace lathe::detail {
@@ -57,20 +58,20 @@ struct ScatterSortedRows {
   }
 };
 
-/// The caller has checked that every id is a row of `table`.
-template <KernelEngine E, class T = typename E::Scalar>
+/// In the engine's element. The caller has checked that every id is a row of `table`.
+template <KernelEngine E>
 DenseTensor gather_rows(const E& engine, const DenseTensor& table, const DenseTensor& ids) {
-  DenseTensor out = empty<T>(engine, {ids.shape().elements(), table.cols()});
-  with_weight_scalar(table.element(), [&]<class Stored>(Stored) {
-    engine.launch(
-        "lathe::gather_rows", extent_of(out),
-        GatherRows<T, Stored>{out.data<T>(), table.data<Stored>(), ids.data<std::int32_t>(), out.cols()});
+  DenseTensor out(engine.arena(), engine.element(), {ids.shape().elements(), table.cols()});
+  with_float_scalar(table.element(), [&]<class Stored>(Stored) {
+    launch_as(engine, out.element(), "lathe::gather_rows", extent_of(out), [&]<class T>(T) {
+      return GatherRows<T, Stored>{out.data<T>(), table.data<Stored>(), ids.data<std::int32_t>(), out.cols()};
+    });
   });
   return out;
 }
 
 /// (table_rows, C) f32: addend, with row n of `x` added to row ids[n].
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTensor& ids, Index table_rows,
                          DenseTensor addend) {
   const Index count = x.rows();
@@ -87,9 +88,11 @@ DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTenso
                 NumberRows{keys, rows, ids.data<std::int32_t>(), count});
   engine.sort_by_key(keys, rows, count);
 
+  addend = convert(engine, addend, Element::f32);
   DenseTensor table = addend ? writable(engine, std::move(addend)) : zeros(engine, Element::f32, shape);
-  engine.launch("lathe::scatter_rows", extent_of(x),
-                ScatterSortedRows<T>{table.data<float>(), x.data<T>(), keys, rows, count, x.cols()});
+  launch_as(engine, x.element(), "lathe::scatter_rows", extent_of(x), [&]<class T>(T) {
+    return ScatterSortedRows<T>{table.data<float>(), x.data<T>(), keys, rows, count, x.cols()};
+  });
   return table;
 }
 

@@ -9,6 +9,7 @@
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/math.hpp>
 #include <lathe/backend/kokkos/matmul.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 #include <lathe/backend/kokkos/transfer.hpp>
 
 namespace lathe::detail {
@@ -73,15 +74,18 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
   require_equal("head: there must be a target for each row", x.rows(), targets.shape().elements());
   const Index vocabulary = weight.rows();
   const Index chunk = even_piece(x.rows(), head_chunk_tokens);
-  const Index stride =
-      round_up(vocabulary, 32) + 16;  // an odd number of cache lines, so rows share no cache set
+  const Index stride = skewed_stride(vocabulary);
   const DenseTensor logits = empty<float>(engine, {chunk, stride});
   DenseTensor log_probs = empty<float>(engine, {x.rows(), 1});
 
   for (Index first = 0; first < x.rows(); first += chunk) {
     const Index rows = std::min(chunk, x.rows() - first);
     const GemmTerm term{matrix_of(x).from(first, 0), matrix_of(weight).transposed(), x.cols()};
-    engine.gemm({rows, vocabulary, {&term, 1}, logits.data<float>(), stride});
+    engine.gemm({.rows = rows,
+                 .cols = vocabulary,
+                 .terms = {&term, 1},
+                 .out = output_to(logits),
+                 .label = "lathe::head_logits"});
     engine.launch(
         "lathe::head_softmax", {rows, vocabulary},
         SoftmaxAtTarget{logits.data<float>(), log_probs.data<float>() + first,
@@ -105,32 +109,36 @@ HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, 
                                          const DenseTensor& targets, const DenseTensor& d_log_probs,
                                          DenseTensor d_weight, bool trains_weight) {
   require_equal("head: there must be a gradient for each row", x.rows(), d_log_probs.shape().elements());
-  const Index width = x.cols();
-  HeadGradients<DenseTensor> d{.x = empty<float>(engine, x.shape())};
+  HeadGradients<DenseTensor> d{.x = empty_like(engine, x)};
   if (trains_weight) {
     if (!d_weight && x.rows() == 0) d_weight = zeros(engine, Element::f32, weight.shape());
-    d.weight = x.rows() == 0 ? d_weight : room_for_sum<float>(engine, d_weight, weight.shape());
+    d.weight = x.rows() == 0 ? d_weight : room_for_sum(engine, d_weight, Element::f32, weight.shape());
   }
   const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {
     const GemmTerm to_x{d_logits, matrix_of(weight), weight.rows()};
-    engine.gemm({rows, width, {&to_x, 1}, d.x.data<float>() + first * width, width});
+    engine.gemm({.rows = rows,
+                 .cols = x.cols(),
+                 .terms = {&to_x, 1},
+                 .out = output_to(d.x).from(first, 0),
+                 .label = "lathe::head_to_input"});
     if (!trains_weight) return;
     const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
-    engine.gemm({weight.rows(),
-                 width,
-                 {&to_weight, 1},
-                 d.weight.data<float>(),
-                 width,
-                 (first == 0 ? d_weight : d.weight).data<float>()});
+    engine.gemm({.rows = weight.rows(),
+                 .cols = x.cols(),
+                 .terms = {&to_weight, 1},
+                 .out = output_to(d.weight),
+                 .addend = (first == 0 ? d_weight : d.weight).bytes(),
+                 .label = "lathe::head_to_weight"});
   };
-  d.log_probs = for_each_head_chunk(engine, x, weight, targets, d_log_probs.data<float>(), propagate);
+  const DenseTensor factors = convert(engine, d_log_probs, Element::f32);
+  d.log_probs = for_each_head_chunk(engine, x, weight, targets, factors.data<float>(), propagate);
   return d;
 }
 
 /// (N) i32: each row's most likely token. For a few rows at a time, as their logits are whole.
 template <KernelEngine E>
 DenseTensor most_likely(const E& engine, const DenseTensor& x, const DenseTensor& weight) {
-  const DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}});
+  const DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}}, {.element = Element::f32});
   DenseTensor ids = empty<std::int32_t>(engine, {x.rows()});
   engine.launch("lathe::most_likely", extent_of(logits),
                 IndexOfLargest{ids.data<std::int32_t>(), logits.data<float>(), logits.cols()});

@@ -5,8 +5,18 @@
 #include <initializer_list>
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
+
+/// So that a profile tells a layer's forward pass, its two gradients and LoRA's thin products apart.
+inline const char* matmul_label(const Shape& result, Transposed transposed) {
+  constexpr Index thin = 64;
+  if (result.rows() <= thin || result.cols() <= thin)
+    return transposed == Transposed::left ? "lathe::matmul_thin_tn" : "lathe::matmul_thin";
+  if (transposed == Transposed::neither) return "lathe::matmul_nn";
+  return transposed == Transposed::left ? "lathe::matmul_tn" : "lathe::matmul_nt";
+}
 
 template <KernelEngine E>
 DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> products,
@@ -18,6 +28,10 @@ DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> 
   Shape shape;
   std::size_t count = 0;
   for (const auto& [left, right, transposed] : products) {
+    if (left.element() == Element::q4 || left.element() == Element::i32 || right.element() == Element::i32) {
+      throw Error(cat("matmul: takes floats, or q4 on the right, got ", name_of(left.element()), " and ",
+                      name_of(right.element())));
+    }
     const bool flips_left = transposed == Transposed::left;
     const bool flips_right = transposed == Transposed::right;
     const Index depth = flips_left ? left.rows() : left.cols();
@@ -34,15 +48,18 @@ DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> 
     require_equal("matmul: the bias's length must be the result's width", shape.cols(),
                   bias.shape().elements());
 
-  DenseTensor out = room_for_sum<float>(engine, epilogue.addend, shape);
+  const Element element = epilogue.element.value_or(products.begin()->left.element());
+  if (element == Element::i32 || element == Element::q4)
+    throw Error(cat("matmul: the result must be f32, bf16 or f16, got ", name_of(element)));
+  DenseTensor out = room_for_sum(engine, epilogue.addend, element, shape);
   engine.gemm({.rows = shape.rows(),
                .cols = shape.cols(),
                .terms = {terms.data(), count},
-               .out = out.data<float>(),
-               .out_stride = shape.cols(),
-               .addend = epilogue.addend.data<float>(),
+               .out = output_to(out),
+               .addend = epilogue.addend.bytes(),
                .bias = bias.data<float>(),
-               .scale = epilogue.scale});
+               .scale = epilogue.scale,
+               .label = matmul_label(shape, products.begin()->transposed)});
   return out;
 }
 

@@ -6,6 +6,7 @@
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/math.hpp>
 #include <lathe/backend/kokkos/reduce.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -76,20 +77,20 @@ struct GainGradientAt {
   }
 };
 
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor norm_forward(const E& engine, NormSpec spec, const DenseTensor& x, const DenseTensor& gain,
                          const DenseTensor& bias) {
   require_equal("norm: the gain's length must be x's width", x.cols(), gain.shape().elements());
   if (bias) require_equal("norm: the bias's length must be x's width", x.cols(), bias.shape().elements());
-  DenseTensor y = empty<T>(engine, x.shape());
-  engine.launch(
-      "lathe::norm", extent_of(x),
-      NormForward<T>{y.data<T>(), x.data<T>(), gain.data<float>(), bias.data<float>(), x.cols(), spec});
+  DenseTensor y = empty_like(engine, x);
+  launch_as(engine, x.element(), "lathe::norm", extent_of(x), [&]<class T>(T) {
+    return NormForward<T>{y.data<T>(), x.data<T>(), gain.data<float>(), bias.data<float>(), x.cols(), spec};
+  });
   return y;
 }
 
 /// Adds to the gradients in `d`: x's always, and the gain's if `trains_gain`. The bias's is a sum of rows.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 NormGradients<DenseTensor> norm_backward(const E& engine, NormSpec spec, const DenseTensor& x,
                                          const DenseTensor& gain, const DenseTensor& d_y,
                                          NormGradients<DenseTensor> d, bool trains_gain) {
@@ -97,14 +98,18 @@ NormGradients<DenseTensor> norm_backward(const E& engine, NormSpec spec, const D
   const Index width = x.cols();
   const DenseTensor kept = empty<float>(engine, {x.rows(), 2});
   auto* statistics = reinterpret_cast<RowStatistics*>(kept.bytes());
-  DenseTensor d_x = room_for_sum<T>(engine, d.x, x.shape());
-  engine.launch("lathe::norm_backward", extent_of(x),
-                NormBackward<T>{d_x.data<T>(), d.x.data<T>(), d_y.data<T>(), x.data<T>(), gain.data<float>(),
-                                statistics, width, spec});
+  const DenseTensor incoming = convert(engine, d_y, x.element());
+  DenseTensor d_x = room_for_sum(engine, d.x, x.element(), x.shape());
+  launch_as(engine, x.element(), "lathe::norm_backward", extent_of(x), [&]<class T>(T) {
+    return NormBackward<T>{
+        d_x.data<T>(), d.x.data<T>(), incoming.data<T>(), x.data<T>(), gain.data<float>(), statistics,
+        width,         spec};
+  });
   d.x = std::move(d_x);
   if (trains_gain) {
-    const GainGradientAt<T> term{{d_y.data<T>(), width}, {x.data<T>(), width}, statistics};
-    d.gain = sum_rows_of(engine, term, extent_of(x), std::move(d.gain));
+    d.gain = sum_rows_of(engine, x, std::move(d.gain), [&]<class T>(T) {
+      return GainGradientAt<T>{{incoming.data<T>(), width}, {x.data<T>(), width}, statistics};
+    });
   }
   return d;
 }

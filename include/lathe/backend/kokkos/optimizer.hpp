@@ -48,7 +48,8 @@ struct AdamWUpdate {
   template <class Lanes>
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
     if (!Kokkos::isfinite(*norm)) return;  // decided here, so that the host need not wait for the norm
-    const float clip = step.max_norm > 0 ? Kokkos::fmin(1.0F, step.max_norm / (*norm + 1e-6F)) : 1.0F;
+    const float limit = step.max_norm / (*norm * step.unscale + 1e-6F);
+    const float clip = step.unscale * (step.max_norm > 0 ? Kokkos::fmin(1.0F, limit) : 1.0F);
     const Index at = row * flat_row;
     lanes.each(flat_width(row, elements), [&](int i) {
       const float g = gradient[at + i] * clip;

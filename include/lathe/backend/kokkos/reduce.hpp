@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -49,26 +50,29 @@ struct SumEachRow {
 template <class T>
 struct Broadcast {
   T* out;  // (N, C)
-  const float* x;
+  const T* x;
   Index width, row_stride, col_stride;  // a stride is 0 along a repeated axis
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
-    lanes.each(width, [&](int c) { out[row * width + c] = T(x[row * row_stride + c * col_stride]); });
+    lanes.each(width, [&](int c) { out[row * width + c] = x[row * row_stride + c * col_stride]; });
   }
 };
 
-/// (C) f32: addend + Σ over rows of `term`. Groups of rows are summed in parallel, and then the groups.
-template <KernelEngine E, class Term>
-DenseTensor sum_rows_of(const E& engine, const Term& term, Extent extent, DenseTensor addend) {
+/// (C) f32: addend + Σ over the rows of `x` of the term `make(T{})`. Groups of rows are summed in parallel,
+/// and then the groups.
+template <KernelEngine E, class Make>
+DenseTensor sum_rows_of(const E& engine, const DenseTensor& x, DenseTensor addend, const Make& make) {
   constexpr Index max_groups = 64;
-  const Index width = extent.width;
-  const Index group_rows = std::max<Index>(32, ceil_div(extent.rows, max_groups));
-  const Index groups = ceil_div(extent.rows, group_rows);
+  const Index width = x.cols();
+  const Index group_rows = std::max<Index>(32, ceil_div(x.rows(), max_groups));
+  const Index groups = ceil_div(x.rows(), group_rows);
   const DenseTensor parts = empty<float>(engine, {groups, width});
-  engine.launch("lathe::sum_rows", {groups, group_rows * width},
-                SumRowGroups<Term>{parts.data<float>(), nullptr, term, extent.rows, group_rows, width});
-  DenseTensor out = room_for_sum<float>(engine, addend, {width});
+  launch_as(engine, x.element(), "lathe::sum_rows", {groups, group_rows * width}, [&](auto scalar) {
+    return SumRowGroups<decltype(make(scalar))>{parts.data<float>(), nullptr, make(scalar), x.rows(),
+                                                group_rows,          width};
+  });
+  DenseTensor out = room_for_sum(engine, addend, Element::f32, {width});
   engine.launch(
       "lathe::sum_rows", {1, groups * width},
       SumRowGroups<ElementAt<float>>{
@@ -77,26 +81,28 @@ DenseTensor sum_rows_of(const E& engine, const Term& term, Extent extent, DenseT
 }
 
 /// f32: (C) along rows, and (N, 1) along columns.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor sum_along(const E& engine, const DenseTensor& x, Axis axis, DenseTensor addend) {
-  const ElementAt<T> term{x.data<T>(), x.cols()};
-  if (axis == Axis::rows) return sum_rows_of(engine, term, extent_of(x), std::move(addend));
-  DenseTensor out = room_for_sum<float>(engine, addend, {x.rows(), 1});
-  engine.launch("lathe::sum_cols", extent_of(x),
-                SumEachRow<T>{out.data<float>(), addend.data<float>(), term});
+  const auto term = [&]<class T>(T) { return ElementAt<T>{x.data<T>(), x.cols()}; };
+  if (axis == Axis::rows) return sum_rows_of(engine, x, std::move(addend), term);
+  DenseTensor out = room_for_sum(engine, addend, Element::f32, {x.rows(), 1});
+  launch_as(engine, x.element(), "lathe::sum_cols", extent_of(x), [&]<class T>(T scalar) {
+    return SumEachRow<T>{out.data<float>(), addend.data<float>(), term(scalar)};
+  });
   return out;
 }
 
-/// Repeats an f32 tensor's only row, only column, or only element.
-template <KernelEngine E, class T = typename E::Scalar>
+/// Repeats a tensor's only row, only column, or only element.
+template <KernelEngine E>
 DenseTensor broadcast_to(const E& engine, const DenseTensor& x, const Shape& shape) {
   if (x.rows() != 1) require_equal("broadcast: x must have one row, or the result's", shape.rows(), x.rows());
   if (x.cols() != 1)
     require_equal("broadcast: x must have one column, or the result's", shape.cols(), x.cols());
-  DenseTensor out = empty<T>(engine, shape);
-  engine.launch("lathe::broadcast", extent_of(out),
-                Broadcast<T>{out.data<T>(), x.data<float>(), shape.cols(), x.rows() == 1 ? 0 : x.cols(),
-                             x.cols() == 1 ? 0 : 1});
+  DenseTensor out(engine.arena(), x.element(), shape);
+  launch_as(engine, x.element(), "lathe::broadcast", extent_of(out), [&]<class T>(T) {
+    return Broadcast<T>{out.data<T>(), x.data<T>(), shape.cols(), x.rows() == 1 ? 0 : x.cols(),
+                        x.cols() == 1 ? 0 : 1};
+  });
   return out;
 }
 

@@ -5,6 +5,7 @@
 
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/math.hpp>
+#include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
 
@@ -60,14 +61,15 @@ DenseTensor rotary_table(const E& engine, const DenseTensor& positions, const De
 }
 
 /// Turning `backwards` is both the inverse and the backward pass.
-template <KernelEngine E, class T = typename E::Scalar>
+template <KernelEngine E>
 DenseTensor rotate(const E& engine, DenseTensor x, const DenseTensor& table, bool backwards) {
   require_equal("rotary: x must have a row for each position", table.rows(), x.rows());
   require_equal("rotary: x's width must be whole heads", round_up(x.cols(), table.cols()), x.cols());
-  DenseTensor out = reuse_or_empty<T>(engine, x, x.shape());
-  engine.launch("lathe::rotary", extent_of(x),
-                Rotate<T>{out.data<T>(), x.data<T>(), table.data<float>(), x.cols(), table.cols() / 2,
-                          backwards ? -1.0F : 1.0F});
+  DenseTensor out = reuse_or_empty(engine, x);
+  launch_as(engine, x.element(), "lathe::rotary", extent_of(x), [&]<class T>(T) {
+    return Rotate<T>{out.data<T>(), x.data<T>(),      table.data<float>(),
+                     x.cols(),      table.cols() / 2, backwards ? -1.0F : 1.0F};
+  });
   return out;
 }
 

@@ -5,6 +5,7 @@
 
 #include <lathe/backend/kokkos/arena.hpp>
 #include <lathe/core/error.hpp>
+#include <lathe/core/quantized.hpp>
 #include <lathe/core/shape.hpp>
 
 namespace lathe::detail {
@@ -14,6 +15,9 @@ class DenseTensor {
   DenseTensor() = default;
   DenseTensor(Arena& arena, Element element, const Shape& shape)
       : memory_(arena.allocate(shape.elements() * bytes_of(element))), element_(element), shape_(shape) {}
+
+  DenseTensor(Arena& arena, const QuantizedLayout& layout, const Shape& shape)
+      : memory_(arena.allocate(layout.bytes())), element_(Element::q4), shape_(shape) {}
 
   explicit operator bool() const { return memory_ != nullptr; }
   Element element() const { return element_; }
@@ -38,14 +42,13 @@ class DenseTensor {
   Shape shape_;
 };
 
-/// Calls `use(T{})` with the scalar type of a weight: f32, or bf16 for frozen weights that came so.
+/// Calls `use(T{})` with the scalar type of a float element.
 template <class Use>
-void with_weight_scalar(Element element, const Use& use) {
-  if (element == Element::bf16) {
-    use(BFloat16{});
-  } else {
-    use(float{});
-  }
+void with_float_scalar(Element element, const Use& use) {
+  if (element == Element::f32) return use(float{});
+  if (element == Element::bf16) return use(BFloat16{});
+  if (element == Element::f16) return use(Float16{});
+  throw Error(cat("a tensor must hold f32, bf16 or f16 for this op, got ", name_of(element)));
 }
 
 }  // namespace lathe::detail

@@ -44,8 +44,35 @@ struct Convert {
   }
 };
 
+template <class To>
+struct Dequantize {
+  To* out;
+  const std::byte* tensor;
+  Index first, elements;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const QuantizedView values(tensor);
+    const Index at = row * flat_row;
+    lanes.each(flat_width(row, elements), [&](int i) { out[at + i] = To(values[first + at + i]); });
+  }
+};
+
+/// Fills `out` with `count` elements of `x`, from `first` on.
+template <KernelEngine E, class To>
+void convert_into(const E& engine, To* out, const DenseTensor& x, Index first, Index count) {
+  if (x.element() == Element::q4)
+    return engine.launch("lathe::dequantize", flat_extent(count),
+                         Dequantize<To>{out, x.bytes(), first, count});
+  with_float_scalar(x.element(), [&]<class From>(From) {
+    engine.launch("lathe::convert", flat_extent(count),
+                  Convert<To, From>{out, x.data<From>() + first, count});
+  });
+}
+
 template <KernelEngine E>
 DenseTensor zeros(const E& engine, Element element, const Shape& shape) {
+  if (element == Element::q4) throw Error("zeros: a q4 tensor can only be uploaded");
   DenseTensor out(engine.arena(), element, shape);
   const Index bytes = shape.elements() * bytes_of(element);
   engine.launch("lathe::zeros", flat_extent(bytes),
@@ -56,19 +83,14 @@ DenseTensor zeros(const E& engine, Element element, const Shape& shape) {
 template <KernelEngine E>
 DenseTensor copy_as(const E& engine, const DenseTensor& x, Element element) {
   DenseTensor out(engine.arena(), element, x.shape());
-  const Index elements = x.shape().elements();
-  with_weight_scalar(element, [&]<class To>(To) {
-    with_weight_scalar(x.element(), [&]<class From>(From) {
-      engine.launch("lathe::convert", flat_extent(elements),
-                    Convert<To, From>{out.data<To>(), x.data<From>(), elements});
-    });
-  });
+  with_float_scalar(element,
+                    [&]<class To>(To) { convert_into(engine, out.data<To>(), x, 0, x.shape().elements()); });
   return out;
 }
 
 template <KernelEngine E>
 DenseTensor convert(const E& engine, const DenseTensor& x, Element element) {
-  return x.element() == element ? x : copy_as(engine, x, element);
+  return !x || x.element() == element ? x : copy_as(engine, x, element);
 }
 
 /// `x`, or a copy of it, that may be written to.
@@ -91,10 +113,8 @@ DenseTensor write_floats(const E& engine, DenseTensor x, Index offset, std::span
   const auto count = static_cast<Index>(values.size());
   const DenseTensor staged = empty<float>(engine, {count});
   engine.copy_in(staged.bytes(), values.data(), static_cast<Index>(values.size_bytes()));
-  with_weight_scalar(x.element(), [&]<class To>(To) {
-    engine.launch("lathe::convert", flat_extent(count),
-                  Convert<To, float>{x.data<To>() + offset, staged.data<float>(), count});
-  });
+  with_float_scalar(x.element(),
+                    [&]<class To>(To) { convert_into(engine, x.data<To>() + offset, staged, 0, count); });
   return x;
 }
 
@@ -103,10 +123,7 @@ void read_floats(const E& engine, const DenseTensor& x, Index offset, std::span<
   require_inside(x, offset, values.size());
   const auto count = static_cast<Index>(values.size());
   const DenseTensor staged = empty<float>(engine, {count});
-  with_weight_scalar(x.element(), [&]<class From>(From) {
-    engine.launch("lathe::convert", flat_extent(count),
-                  Convert<float, From>{staged.data<float>(), x.data<From>() + offset, count});
-  });
+  convert_into(engine, staged.data<float>(), x, offset, count);
   engine.copy_out(values.data(), staged.bytes(), static_cast<Index>(values.size_bytes()));
 }
 
@@ -114,6 +131,19 @@ template <KernelEngine E>
 DenseTensor upload_ids(const E& engine, std::span<const std::int32_t> ids) {
   DenseTensor out = empty<std::int32_t>(engine, {static_cast<Index>(ids.size())});
   engine.copy_in(out.bytes(), ids.data(), static_cast<Index>(ids.size_bytes()));
+  return out;
+}
+
+/// `bytes` are the whole tensor, header first. A back end that only counts takes none.
+template <KernelEngine E>
+DenseTensor upload_quantized(const E& engine, const Shape& shape, const QuantizedLayout& layout,
+                             std::span<const std::byte> bytes) {
+  require_equal("upload: a 4-bit layout must have the shape's elements", shape.elements(), layout.elements);
+  if constexpr (!std::is_void_v<typename E::Scalar>)
+    require_equal("upload: a 4-bit tensor must have its layout's bytes", layout.bytes(),
+                  Index{std::ssize(bytes)});
+  DenseTensor out(engine.arena(), layout, shape);
+  engine.copy_in(out.bytes(), bytes.data(), std::ssize(bytes));
   return out;
 }
 

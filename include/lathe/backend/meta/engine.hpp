@@ -11,11 +11,15 @@
 
 namespace lathe::detail {
 
-template <class T>
+/// Its precision is a value and not a type, so that models are compiled for it once.
 class MetaEngine {
  public:
   using Tensor = DenseTensor;
-  using Scalar = T;
+  using Scalar = void;
+
+  explicit MetaEngine(Element element = Element::f32) : element_(element) {}
+
+  Element element() const { return element_; }
 
   /// The FLOPs of matrix products so far, attention's included. Other kernels add under 1%.
   double flops() const { return *flops_; }
@@ -32,11 +36,13 @@ class MetaEngine {
   template <class Kernel>
   void launch(const char* /*label*/, Extent /*extent*/, const Kernel& /*kernel*/) const {}
 
-  void gemm(const Gemm& gemm) const {
-    for (const GemmTerm& term : gemm.terms) *flops_ += 2.0 * gemm.rows * gemm.cols * term.depth;
+  void gemm(const Gemm& gemm) const { *flops_ += gemm.flops(); }
+  void attention_forward(const AttentionCall& call) const {
+    *flops_ += AttentionCall::forward_products * call.flops_per_product();
   }
-  void attention_forward(const AttentionCall<T>& call) const { count_attention(call, 2); }
-  void attention_backward(const AttentionCall<T>& call) const { count_attention(call, 5); }
+  void attention_backward(const AttentionCall& call) const {
+    *flops_ += AttentionCall::backward_products * call.flops_per_product();
+  }
 
  private:
   // An address to add offsets to. Nothing reads it.
@@ -45,13 +51,7 @@ class MetaEngine {
             reinterpret_cast<std::byte*>(Arena::alignment)};  // NOLINT(*-int-to-ptr)
   }
 
-  void count_attention(const AttentionCall<T>& call, int products) const {
-    for (const Sequence& sequence : call.sequences) {
-      const double scores = sequence.length * (sequence.past + (sequence.length + 1) / 2.0);
-      *flops_ += 2.0 * products * scores * call.spec.heads * call.spec.head_size;
-    }
-  }
-
+  Element element_;
   std::shared_ptr<Arena> arena_ = std::make_shared<Arena>(imaginary_slab);
   std::shared_ptr<double> flops_ = std::make_shared<double>(0);
 };

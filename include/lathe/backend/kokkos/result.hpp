@@ -1,0 +1,39 @@
+// Where an op's result goes: into an input that nobody else holds, or into new memory.
+#pragma once
+
+#include <concepts>
+
+#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/transfer.hpp>
+
+namespace lathe::detail {
+
+template <KernelEngine E>
+DenseTensor empty_like(const E& engine, const DenseTensor& x) {
+  return {engine.arena(), x.element(), x.shape()};
+}
+
+/// `candidate` itself if nobody else can see it change. It is not const, so that an op cannot offer a tensor
+/// that it only borrowed.
+template <KernelEngine E>
+DenseTensor reuse_or_empty(const E& engine, DenseTensor& candidate) {
+  return candidate.is_sole_owner() ? candidate : empty_like(engine, candidate);
+}
+
+/// Room for a result that `addend`, if there is one, will be added to. The addend takes the result's element.
+template <KernelEngine E>
+DenseTensor room_for_sum(const E& engine, DenseTensor& addend, Element element, const Shape& shape) {
+  if (!addend) return {engine.arena(), element, shape};
+  require_equal("an addend must have the result's rows", shape.rows(), addend.rows());
+  require_equal("an addend must have the result's columns", shape.cols(), addend.cols());
+  addend = convert(engine, addend, element);
+  return reuse_or_empty(engine, addend);
+}
+
+/// The engine's element if every tensor that is there has it, and otherwise f32.
+template <KernelEngine E, std::same_as<DenseTensor>... Tensors>
+Element common_element(const E& engine, const Tensors&... tensors) {
+  return ((!tensors || tensors.element() == engine.element()) && ...) ? engine.element() : Element::f32;
+}
+
+}  // namespace lathe::detail
