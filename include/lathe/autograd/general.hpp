@@ -1,4 +1,5 @@
-// Small differentiable ops on matrices, for layers and objectives that the coarse ops do not cover.
+// Small differentiable ops on matrices, for layers and objectives that the coarse ops do not cover. They
+// take f32 values in a 16-bit run too. Inputs of two elements give f32, unless an op says otherwise.
 #pragma once
 
 #include <utility>
@@ -37,7 +38,7 @@ Var<B> multiply(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
       });
 }
 
-/// (M, K) · (K, N).
+/// (M, K) · (K, N), of x's element.
 template <Backend B>
 Var<B> matrix_product(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   using Tensor = typename B::Tensor;
@@ -45,18 +46,12 @@ Var<B> matrix_product(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   return tape.record(matmul(tape.backend(), {Factors{x.value(), y.value()}}, {}), tape.follows(x, y),
                      [left = x.saved(), right = y.saved(), d_x = x.gradient(), d_y = y.gradient()](
                          const B& backend, const Tensor& d) {
-                       d_x.update([&](Tensor total) {
-                         return matmul(backend, {Factors{d, right.get(), detail::Transposed::right}},
-                                       {.addend = std::move(total)});
-                       });
-                       d_y.update([&](Tensor total) {
-                         return matmul(backend, {Factors{left.get(), d, detail::Transposed::left}},
-                                       {.addend = std::move(total)});
-                       });
+                       detail::add_products(backend, d_x, {{d, right.get(), detail::Transposed::right}});
+                       detail::add_products(backend, d_y, {{left.get(), d, detail::Transposed::left}});
                      });
 }
 
-/// (N, C) becomes (C) along rows, and (N, 1) along columns.
+/// (N, C) becomes (C) along rows, and (N, 1) along columns. A sum is f32.
 template <Backend B>
 Var<B> sum(Tape<B>& tape, const Var<B>& x, Axis axis) {
   using Tensor = typename B::Tensor;
@@ -85,7 +80,7 @@ Var<B> slice(Tape<B>& tape, const Var<B>& x, Index first, Index count) {
   return tape.record(read_columns(tape.backend(), x.value(), first, count), tape.follows(x),
                      [first, shape = x.shape(), d_x = x.gradient()](const B& backend, const Tensor& d) {
                        d_x.update([&](Tensor total) {
-                         if (!total) total = zeros(backend, d.element(), shape);
+                         if (!total) total = zeros(backend, d_x.element(), shape);
                          return add_to_block(backend, std::move(total), 0, first, d);
                        });
                      });
@@ -98,7 +93,8 @@ Var<B> concat(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
   detail::require_equal("concat: y must have x's rows", x.shape().rows(), y.shape().rows());
   const Index left = x.shape().cols();
   const Index right = y.shape().cols();
-  Tensor both = zeros(tape.backend(), x.value().element(), {x.shape().rows(), left + right});
+  const Element element = x.value().element() == y.value().element() ? x.value().element() : Element::f32;
+  Tensor both = zeros(tape.backend(), element, {x.shape().rows(), left + right});
   both = add_to_block(tape.backend(), std::move(both), 0, 0, x.value());
   both = add_to_block(tape.backend(), std::move(both), 0, left, y.value());
   return tape.record(
@@ -109,7 +105,8 @@ Var<B> concat(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
       });
 }
 
-/// Row n is row ids[n] of `table`. Ids may repeat, and each must be a row of the table.
+/// Row n is row ids[n] of `table`, in the back end's element. Ids may repeat, and each must be a row of the
+/// table.
 template <Backend B>
 Var<B> gather(Tape<B>& tape, const Var<B>& table, const typename B::Tensor& ids) {
   using Tensor = typename B::Tensor;

@@ -32,31 +32,29 @@ struct LinearDerivative {
   bool transposed;
   float lora_scale;
   Noise<Tensor> noise;
-  Tensor low{};  // (N, rank): scale · dropout(x) · Aᵀ
+  Tensor low{};  // (N, rank), of x's element: scale · dropout(x) · Aᵀ
 
   void operator()(const B& backend, Tensor d_y) const {
-    const auto add_product = [&](const Gradient<B>& gradient, const Factors& factors) {
-      gradient.update([&](Tensor sum) { return matmul(backend, {factors}, {.addend = std::move(sum)}); });
-    };
     const Factors through_weight{d_y, weight.get(), transposed ? Transposed::right : Transposed::neither};
     if (low) {
       const Tensor d_low = matmul(backend, {Factors{d_y, lora_b.get()}}, {.scale = lora_scale});
-      add_product(d_lora_b, {d_y, low, Transposed::left});
-      if (d_lora_a) add_product(d_lora_a, {d_low, apply_dropout(backend, noise, x.get()), Transposed::left});
+      add_products(backend, d_lora_b, {{d_y, low, Transposed::left}});
+      if (d_lora_a)
+        add_products(backend, d_lora_a, {{d_low, apply_dropout(backend, noise, x.get()), Transposed::left}});
       const Factors through_lora{d_low, lora_a.get()};
       if (noise.rate == 0) {
-        d_x.update([&](Tensor sum) {
-          return matmul(backend, {through_weight, through_lora}, {.addend = std::move(sum)});
-        });
+        add_products(backend, d_x, {through_weight, through_lora});
       } else if (d_x) {
         d_x.add(backend, apply_dropout(backend, noise, matmul(backend, {through_lora}, {})));
-        add_product(d_x, through_weight);
+        add_products(backend, d_x, {through_weight});
       }
     } else {
-      add_product(d_x, through_weight);
+      add_products(backend, d_x, {through_weight});
     }
-    if (d_weight)
-      add_product(d_weight, {transposed ? x.get() : d_y, transposed ? d_y : x.get(), Transposed::left});
+    if (d_weight) {
+      add_products(backend, d_weight,
+                   {{transposed ? x.get() : d_y, transposed ? d_y : x.get(), Transposed::left}});
+    }
     d_bias.update([&](Tensor sum) { return sum_along(backend, d_y, Axis::rows, std::move(sum)); });
     d_residual.add(backend, std::move(d_y));
   }

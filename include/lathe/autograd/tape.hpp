@@ -28,13 +28,17 @@ class Tape {
     return records_ && (static_cast<bool>(inputs.gradient()) || ...);
   }
 
-  /// Makes `value` an op's result. If a gradient reaches it, `derivative(backend, gradient)` is called once.
+  /// Makes `value` an op's result. If a gradient reaches it, `derivative(backend, gradient)` is called once,
+  /// with a gradient of the value's element.
   template <class Derivative>
   Var<B> record(Tensor value, bool is_followed, Derivative derivative) {
     if (!is_followed) return Var<B>(std::move(value));
-    const auto gradient = Gradient<B>::wanted();
+    const auto gradient = Gradient<B>::wanted(value.element());
     steps_.emplace_back([gradient, derivative = std::move(derivative)](const B& backend) mutable {
-      if (Tensor arrived = gradient.take()) derivative(backend, std::move(arrived));
+      Tensor arrived = gradient.take();
+      if (!arrived) return;
+      arrived = convert(backend, arrived, gradient.element());
+      derivative(backend, std::move(arrived));
     });
     return Var<B>(std::move(value), gradient);
   }

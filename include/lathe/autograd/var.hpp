@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <memory>
 #include <utility>
 
@@ -15,13 +16,16 @@ class Gradient {
  public:
   using Tensor = typename B::Tensor;
 
-  static Gradient wanted() {
+  /// A parameter's is f32, and an op's result has one of its own element.
+  static Gradient wanted(Element element = Element::f32) {
     Gradient gradient;
     gradient.sum_ = std::make_shared<Tensor>();
+    gradient.element_ = element;
     return gradient;
   }
 
   explicit operator bool() const { return sum_ != nullptr; }
+  Element element() const { return element_; }
 
   /// The sum so far, which starts again from nothing. Empty if nothing has arrived.
   Tensor take() const { return sum_ ? std::exchange(*sum_, {}) : Tensor{}; }
@@ -33,12 +37,29 @@ class Gradient {
   }
 
   void add(const B& backend, Tensor part) const {
-    update([&](Tensor sum) { return sum ? scale_add(backend, part, 1, std::move(sum)) : std::move(part); });
+    update([&](Tensor sum) {
+      if (sum) part = scale_add(backend, part, 1, std::move(sum));
+      return convert(backend, part, element_);
+    });
   }
 
  private:
   std::shared_ptr<Tensor> sum_;
+  Element element_ = Element::f32;
 };
+
+namespace detail {
+
+/// Adds the sum of `products` to `gradient`, if that is wanted, and rounds only to the gradient's element.
+template <Backend B>
+void add_products(const B& backend, const Gradient<B>& gradient,
+                  std::initializer_list<Product<typename B::Tensor>> products) {
+  gradient.update([&](typename B::Tensor sum) {
+    return matmul(backend, products, {.addend = std::move(sum), .element = gradient.element()});
+  });
+}
+
+}  // namespace detail
 
 /// What a derivative keeps of a value: the tensor, or a cheap way to get it again.
 template <Backend B>

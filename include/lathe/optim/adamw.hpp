@@ -19,7 +19,8 @@ struct AdamW {
 namespace detail {
 
 /// For a parameter's update number `update`, from 1.
-inline AdamWStep adamw_step(const AdamW& rule, double learning_rate, Index update, const Shape& parameter) {
+inline AdamWStep adamw_step(const AdamW& rule, double learning_rate, Index update, const Shape& parameter,
+                            float loss_scale) {
   const auto t = static_cast<double>(update);
   const bool decays = parameter.sizes().size() > 1;
   return {
@@ -30,6 +31,7 @@ inline AdamWStep adamw_step(const AdamW& rule, double learning_rate, Index updat
       .variance_boost = static_cast<float>(1 / std::sqrt(1 - std::pow(rule.beta2, t))),
       .epsilon = static_cast<float>(rule.epsilon),
       .max_norm = static_cast<float>(rule.max_grad_norm),
+      .unscale = 1 / loss_scale,
   };
 }
 

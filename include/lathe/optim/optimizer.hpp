@@ -8,6 +8,7 @@
 #include <lathe/autograd/tape.hpp>
 #include <lathe/nn/reflect.hpp>
 #include <lathe/optim/adamw.hpp>
+#include <lathe/optim/loss_scale.hpp>
 
 namespace lathe {
 
@@ -33,7 +34,8 @@ class Optimizer {
 
   /// Updates the parameters that have gradients, and frees those for the next step's activations.
   /// Returns their norm (1) before clipping. If that is not finite, the step changes nothing.
-  Tensor step(double learning_rate) {
+  /// `loss_scale` is what the gradients were multiplied by. Neither the update nor the norm shows it.
+  Tensor step(double learning_rate, float loss_scale = 1) {
     count_last_step();
     std::vector<Tensor> gradients;
     for (Slot& slot : slots_) {
@@ -44,9 +46,9 @@ class Optimizer {
     last_norm_ = global_norm(backend_, gradients);
     auto gradient = gradients.begin();
     for (Slot& slot : slots_) {
-      if (slot.was_reached) update(slot, *gradient++, learning_rate);
+      if (slot.was_reached) update(slot, *gradient++, learning_rate, loss_scale);
     }
-    return last_norm_;
+    return scale_add(backend_, last_norm_, 1 / loss_scale, {});
   }
 
  private:
@@ -63,8 +65,9 @@ class Optimizer {
     for (Slot& slot : slots_) slot.updates += slot.was_reached ? 1 : 0;
   }
 
-  void update(Slot& slot, const Tensor& gradient, double learning_rate) {
-    const auto numbers = detail::adamw_step(rule_, learning_rate, slot.updates + 1, slot.parameter.shape());
+  void update(Slot& slot, const Tensor& gradient, double learning_rate, float loss_scale) {
+    const auto numbers =
+        detail::adamw_step(rule_, learning_rate, slot.updates + 1, slot.parameter.shape(), loss_scale);
     auto state = adamw_update(backend_, numbers,
                               {slot.parameter.take_value(), std::move(slot.mean), std::move(slot.variance)},
                               gradient, last_norm_);
@@ -76,7 +79,7 @@ class Optimizer {
   B backend_;
   AdamW rule_;
   std::vector<Slot> slots_;
-  Tensor last_norm_;
+  Tensor last_norm_;  // of the scaled gradients
 };
 
 }  // namespace lathe
