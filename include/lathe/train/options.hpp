@@ -10,7 +10,9 @@
 #include <boost/hana/for_each.hpp>
 #include <boost/hana/tuple.hpp>
 
+#include <lathe/autograd/recompute.hpp>
 #include <lathe/core/log.hpp>
+#include <lathe/core/quantized.hpp>
 #include <lathe/io/hub_options.hpp>
 #include <lathe/nn/lora.hpp>
 #include <lathe/optim/schedule.hpp>
@@ -48,14 +50,21 @@ struct TrainOptions {
   Index eval_steps = 0;
   std::optional<Index> per_device_eval_batch_size{};
 
+  // The plan chooses those that are not set.
+  std::optional<Index> micro_batch_tokens{};
+  std::optional<Recompute> recompute{};
+  std::optional<Index> max_memory{};  ///< in bytes
+  bool profile = false;
+
   Log log = log_to_stderr;
   std::function<void(const DownloadProgress&)> download_progress{};
 };
 
 /// An existing PEFT adapter.
 struct Adapter {
-  std::string name;                 ///< a folder, or a name on the Hub
-  std::optional<double> dropout{};  ///< replaces the adapter's own lora_dropout
+  std::string name;                            ///< a folder, or a name on the Hub
+  std::optional<double> dropout{};             ///< replaces the adapter's own lora_dropout
+  std::optional<Quantization> quantization{};  ///< of the frozen weights beneath it
 };
 
 namespace detail {
@@ -82,8 +91,8 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(warmup_ratio, "The warm-up as a share of all steps"),
       LATHE_OPTION(num_train_epochs, "Passes over the data, perhaps a fraction (default: 3)"),
       LATHE_OPTION(max_steps, "Optimizer steps, in place of a number of epochs"),
-      LATHE_OPTION(per_device_train_batch_size, "Rows in one forward and backward pass"),
-      LATHE_OPTION(gradient_accumulation_steps, "Passes that add up to one optimizer step"),
+      LATHE_OPTION(per_device_train_batch_size, "The most rows in one forward and backward pass"),
+      LATHE_OPTION(gradient_accumulation_steps, "Batches that add up to one optimizer step"),
       LATHE_OPTION(max_length, "Tokens at which a row is cut (default: 1024, or the model's limit if lower)"),
       LATHE_OPTION(shuffle, "Take the rows in a new random order in each epoch"),
       LATHE_OPTION(skip_bad_rows, "Report a malformed row and go on without it"),
@@ -96,7 +105,13 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(dropout, "Replaces the dropout rates of the model's config"),
       LATHE_OPTION(val_set_size, "Rows to keep out of training, and evaluate on"),
       LATHE_OPTION(eval_steps, "Also evaluate every so many steps, not only before and after"),
-      LATHE_OPTION(per_device_eval_batch_size, "Rows in one evaluation pass (default: as in training)"));
+      LATHE_OPTION(per_device_eval_batch_size,
+                   "The most rows in one evaluation pass (default: as in training)"),
+      LATHE_OPTION(micro_batch_tokens,
+                   "The most tokens in one pass; a longer row goes alone (default: auto)"),
+      LATHE_OPTION(recompute, "What the backward pass computes again to save memory (default: auto)"),
+      LATHE_OPTION(max_memory, "Memory to plan for, such as 6GiB or 500MB (default: what is available)"),
+      LATHE_OPTION(profile, "Print a step's time by op, and write it to profile.json"));
 #undef LATHE_OPTION
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include <lathe/data/sampler.hpp>
 #include <lathe/train/options.hpp>
 
 namespace lathe::detail {
@@ -49,6 +50,8 @@ inline void check(const TrainOptions& options) {
   not_negative("val_set_size", options.val_set_size);
   not_negative("eval_steps", options.eval_steps);
   positive("per_device_eval_batch_size", options.per_device_eval_batch_size);
+  positive("micro_batch_tokens", options.micro_batch_tokens);
+  positive("max_memory", options.max_memory);
 
   if (options.max_steps && options.num_train_epochs)
     throw InputError("give max_steps or num_train_epochs, not both");
@@ -58,6 +61,15 @@ inline void check(const TrainOptions& options) {
       (options.warmup_steps > 0 || options.warmup_ratio > 0)) {
     throw InputError("the constant schedule has no warm-up; use lr_scheduler_type constant_with_warmup");
   }
+}
+
+inline Sampler sampler_for(const TrainOptions& options, Index rows) {
+  return Sampler(rows, {options.per_device_train_batch_size, options.gradient_accumulation_steps,
+                        options.shuffle, options.seed});
+}
+
+inline Index evaluation_batch_rows(const TrainOptions& options) {
+  return options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size);
 }
 
 inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch) {

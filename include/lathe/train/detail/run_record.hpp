@@ -18,21 +18,23 @@ namespace lathe::detail {
 
 inline constexpr int settings_format_version = 1;
 
+template <class Value>
+Json setting_json(const Value& value) {
+  if constexpr (std::is_enum_v<Value>) {
+    return value_names(value).at(static_cast<std::size_t>(value));
+  } else if constexpr (std::is_same_v<Value, fs::path>) {
+    return value.string();
+  } else if constexpr (requires { value.has_value(); }) {
+    return value ? setting_json(*value) : Json();
+  } else {
+    return value;
+  }
+}
+
 template <class Options>
 void add_settings(Json& settings, const Options& options) {
-  const auto to_json = []<class Value>(const Value& value) -> Json {
-    if constexpr (std::is_enum_v<Value>) {
-      return value_names(value).at(static_cast<std::size_t>(value));
-    } else if constexpr (std::is_same_v<Value, fs::path>) {
-      return value.string();
-    } else if constexpr (requires { value.has_value(); }) {
-      return value ? Json(*value) : Json();
-    } else {
-      return value;
-    }
-  };
   for_each_option(options, [&](std::string_view name, const auto& value, std::string_view /*help*/) {
-    settings[std::string(name)] = to_json(value);
+    settings[std::string(name)] = setting_json(value);
   });
 }
 
