@@ -88,6 +88,15 @@ class WeightFiles {
     }
   }
 
+  /// Fills `out`, which must be of its size, with a tensor of any dtype as it is stored.
+  void read_bytes(std::string_view name, std::span<std::byte> out) const {
+    const StoredTensor& tensor = at(name);
+    if (const auto bytes = tensor.elements * dtype_size(tensor.info.dtype); bytes != out.size())
+      throw Error(detail::cat(tensor.file->path().string(), ": tensor ", name, " has ", bytes,
+                              " bytes; cannot read ", out.size()));
+    tensor.file->read_at(tensor.offset, out.data(), out.size());
+  }
+
  private:
   struct StoredTensor {
     TensorInfo info;

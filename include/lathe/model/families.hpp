@@ -13,7 +13,6 @@ namespace lathe {
 template <Backend B>
 Network<B> make_network(const ModelConfig& config) {
   const auto type = config.get<std::string>("model_type");
-  config.require_off("quantization_config");
   if (!config.get("is_causal", true))
     config.refuse("is_causal", "is false, and lathe has only causal attention");
   if (type == "llama") return Network<B>(Llama<B>(config));

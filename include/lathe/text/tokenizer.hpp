@@ -39,8 +39,14 @@ class Tokenizer {
  public:
   /// Throws an InputError that names the part of the file that is wrong or not supported.
   static Tokenizer open(const std::filesystem::path& tokenizer_json) {
-    const std::string name = tokenizer_json.string();
-    Json file = read_json(tokenizer_json);
+    return parse(read_file(tokenizer_json), tokenizer_json);
+  }
+
+  /// The same, from the file's text. Errors name `path`.
+  static Tokenizer parse(std::string_view text, const std::filesystem::path& path) {
+    const std::string name = path.string();
+    detail::refuse_lfs_pointer(text, path);
+    Json file = parse_json(text, name);
     if (!file.contains("model")) throw InputError(name + ": is not a tokenizer.json: it has no \"model\"");
     const JsonFields model(std::move(file["model"]), name + ": model");  // too large to copy
     return Tokenizer(std::make_shared<detail::TokenizerPipeline>(JsonFields(std::move(file), name), model));

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include <lathe/model/detail/assemble.hpp>
 #include <lathe/model/detail/peft.hpp>
 #include <lathe/model/detail/weights.hpp>
 #include <lathe/model/families.hpp>
@@ -30,7 +31,7 @@ class Model {
   const B& backend() const { return backend_; }
   const Network<B>& network() const { return network_; }
   const std::optional<TextCodec>& codec() const { return files_.codec; }
-  const std::optional<Lora>& lora() const { return lora_; }
+  const std::optional<Lora>& lora() const { return recipe_.lora; }
 
   /// The greedy reply. The prompt is a user's turn if the model has a chat template or was trained on chats,
   /// and otherwise a text to continue.
@@ -52,38 +53,30 @@ class Model {
   friend class Trainer;
 
   /// A new LoRA, the adapter in `files`, or neither.
-  Model(B backend, detail::ModelFiles files, std::optional<Lora> lora, const TrainOptions& options);
+  Model(B backend, detail::ModelFiles files, const std::optional<Lora>& lora, const TrainOptions& options);
 
   Generation continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options, bool is_chat) const;
+  void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
   Json generation_config() const;
 
   B backend_;
   detail::ModelFiles files_;
+  detail::NetworkRecipe recipe_;
   Network<B> network_;
-  std::optional<Lora> lora_;
   bool trained_on_chats_ = false;
 };
 
 template <Backend B>
-Model<B>::Model(B backend, detail::ModelFiles files, std::optional<Lora> lora, const TrainOptions& options)
+Model<B>::Model(B backend, detail::ModelFiles files, const std::optional<Lora>& lora,
+                const TrainOptions& options)
     : backend_(std::move(backend)),
       files_(std::move(files)),
-      network_(make_network<B>(files_.config)),
-      lora_(std::move(lora)) {
-  const auto base = network_.named_parameters();
-  std::vector<detail::NamedLinear<B>> targets;
-  if (lora_) targets = detail::targeted(detail::linears_of(network_), lora_->targets);
-  files_.folder = resolve_model(files_.name, detail::hub_options(options, true));
-  detail::load_weights(backend_, files_.folder, base, options.log);
-
-  if (const auto& adapter = files_.adapter)
-    lora_ = detail::load_adapter(backend_, adapter->name, network_, adapter->dropout);
-  for (const auto& [name, layer] : targets) {
-    detail::attach_lora(*layer, *lora_);
-    detail::initialise_lora(backend_, *layer, RandomKey(options.seed).fork(name));
-  }
-  for (const auto& named : base) named.parameter.set_trainable(!lora_);
+      recipe_(files_.recipe(lora)),
+      network_(detail::bare_network<B>(recipe_)) {
+  detail::note_trained_quantization(recipe_, options.log);
+  files_.fetch_weights(options);
+  detail::load_network(backend_, network_, recipe_, RandomKey(options.seed), options.log);
 }
 
 template <Backend B>
@@ -138,14 +131,18 @@ void Model<B>::require_savable_at(const fs::path& folder, bool overwrite) const 
 
 template <Backend B>
 void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
+  if (!lora() && recipe_.is_quantized()) {
+    throw InputError(detail::cat(folder.string(), ": lathe does not write four-bit weights, and this model ",
+                                 "has no adapter to save"));
+  }
   require_savable_at(folder, options.overwrite);
   detail::replace_result(folder, [&](const fs::path& staging) {
-    if (lora_) {
+    if (lora()) {
       const bool is_local = fs::is_directory(files_.name);
-      detail::save_adapter(backend_, staging, network_, *lora_,
+      detail::save_adapter(backend_, staging, network_, recipe_,
                            is_local ? fs::absolute(files_.name).string() : files_.name);
     } else {
-      detail::save_weights(backend_, staging / "model.safetensors", network_.named_parameters());
+      detail::save_weights(backend_, staging / detail::single_weights_file, network_.named_parameters());
       Json config = files_.config.json();
       config["dtype"] = config["torch_dtype"] =
           "float32";  // transformers 5 reads the first, and 4 the second

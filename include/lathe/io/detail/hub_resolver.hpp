@@ -28,7 +28,7 @@ struct RepoKind {
 inline constexpr RepoKind model_repo{
     "model", "a model", "config.json", single_weights_file, shard_index_file, pickled_weights_files};
 inline constexpr RepoKind adapter_repo{
-    "adapter", "an adapter", "adapter_config.json", "adapter_model.safetensors", {}, {"adapter_model.bin"}};
+    "adapter", "an adapter", adapter_config_file, adapter_weights_file, {}, {"adapter_model.bin"}};
 
 inline constexpr auto optional_repo_files = std::to_array<std::string_view>(
     {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",

@@ -1,4 +1,4 @@
-// The names of a Hugging Face model's weight files, for both the reader and the downloader.
+// The names of the files of a Hugging Face model or adapter, for the reader, the writer and the downloader.
 #pragma once
 
 #include <algorithm>
@@ -16,6 +16,8 @@ namespace lathe::detail {
 
 inline constexpr std::string_view single_weights_file = "model.safetensors";
 inline constexpr std::string_view shard_index_file = "model.safetensors.index.json";
+inline constexpr std::string_view adapter_config_file = "adapter_config.json";
+inline constexpr std::string_view adapter_weights_file = "adapter_model.safetensors";
 inline constexpr std::array<std::string_view, 2> pickled_weights_files = {"pytorch_model.bin",
                                                                           "pytorch_model.bin.index.json"};
 
@@ -55,6 +57,14 @@ inline std::map<std::string, std::string> read_shard_index(const fs::path& path)
   }
   if (shards.empty()) throw InputError(cat(weight_map.where(), ": lists no tensors"));
   return shards;
+}
+
+/// Whether a model's folder has its one file of weights, or every shard.
+inline bool has_all_weights(const fs::path& folder) {
+  if (is_file(folder / single_weights_file)) return true;
+  return is_file(folder / shard_index_file) &&
+         std::ranges::all_of(read_shard_index(folder / shard_index_file),
+                             [&](const auto& entry) { return is_file(folder / entry.second); });
 }
 
 }  // namespace lathe::detail

@@ -8,14 +8,12 @@
 #include <string>
 #include <vector>
 
+#include <lathe/io/detail/model_files.hpp>
 #include <lathe/io/json.hpp>
 #include <lathe/model/detail/weights.hpp>
-#include <lathe/model/network.hpp>
+#include <lathe/model/families.hpp>
 
 namespace lathe::detail {
-
-inline constexpr const char* adapter_config_file = "adapter_config.json";
-inline constexpr const char* adapter_weights_file = "adapter_model.safetensors";
 
 template <Backend B>
 std::vector<nn::NamedParameter<B>> peft_factors(const NamedLinear<B>& linear) {
@@ -55,13 +53,10 @@ inline Lora read_adapter_config(const fs::path& file) {
   return lora;
 }
 
-/// The file's tensors say which layers are adapted, so every form of "target_modules" works.
+/// The file's tensors say which layers are adapted, so every form of "target_modules" works. It reads no
+/// values.
 template <Backend B>
-Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& network,
-                  std::optional<double> dropout) {
-  Lora lora = read_adapter_config(folder / adapter_config_file);
-  lora.dropout = dropout.value_or(lora.dropout);
-  check(lora);
+void attach_adapter(const fs::path& folder, const Network<B>& network, const Lora& lora) {
   const fs::path file = folder / adapter_weights_file;
   const WeightFiles files = WeightFiles::open_file(file);
   std::vector<std::string> unused = files.names();
@@ -78,7 +73,7 @@ Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
                              "), but rank ", lora.rank, " on this model needs ", factor.parameter.shape(),
                              "; was it trained on another model?"));
       }
-      load_parameter(backend, files, *tensor, factor.parameter);
+      float_element_of(files, *tensor);
       std::erase(unused, factor.name);
     }
   }
@@ -92,14 +87,30 @@ Lora load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
                              ? " changes the embeddings or the head, and lathe does not implement that"
                              : " fits no linear layer of this model; was it trained on another model?"));
   }
-  return lora;
 }
 
 template <Backend B>
-void save_adapter(const B& backend, const fs::path& folder, const Network<B>& network, const Lora& lora,
-                  const std::string& base_model) {
-  std::vector<NamedLinear<B>> adapted = linears_of(network);
-  std::erase_if(adapted, [](const auto& linear) { return !linear.layer->lora_A.weight; });
+std::vector<NamedLinear<B>> adapted_layers(const Network<B>& network) {
+  std::vector<NamedLinear<B>> layers = linears_of(network);
+  std::erase_if(layers, [](const auto& linear) { return !linear.layer->lora_A.weight; });
+  return layers;
+}
+
+/// Gives values to the factors that attach_adapter made.
+template <Backend B>
+void load_adapter(const B& backend, const fs::path& folder, const Network<B>& network) {
+  const WeightFiles files = WeightFiles::open_file(folder / adapter_weights_file);
+  for (const NamedLinear<B>& linear : adapted_layers(network)) {
+    for (const auto& [name, factor, aliases] : peft_factors(linear))
+      factor.set_value(load_floats(backend, files, name, Element::f32, factor.shape()));
+  }
+}
+
+template <Backend B>
+void save_adapter(const B& backend, const fs::path& folder, const Network<B>& network,
+                  const NetworkRecipe& recipe, const std::string& base_model) {
+  const Lora& lora = *recipe.lora;
+  const std::vector<NamedLinear<B>> adapted = adapted_layers(network);
 
   std::vector<nn::NamedParameter<B>> factors;
   std::vector<std::string> full_names;
@@ -122,7 +133,8 @@ void save_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   config["lora_dropout"] = lora.dropout;
   config["use_rslora"] = lora.use_rslora;
   config["target_modules"] = kinds_suffice ? kinds : full_names;
-  config["fan_in_fan_out"] = adapted.front().layer->spec.transposed;
+  // Of the model as it is published: quantising turns a layer's weight round.
+  config["fan_in_fan_out"] = linears_of(make_network<B>(recipe.config)).front().layer->spec.transposed;
   config["bias"] = "none";
   config["inference_mode"] = true;
   write_json(folder / adapter_config_file, config);

@@ -2,112 +2,88 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <set>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include <lathe/core/log.hpp>
 #include <lathe/io/safetensors.hpp>
+#include <lathe/model/detail/stored_tensor.hpp>
+#include <lathe/model/detail/weight_plan.hpp>
 #include <lathe/nn/reflect.hpp>
 
 namespace lathe::detail {
 
-inline constexpr Index transfer_floats = Index{1} << 18;
+inline constexpr float fp16_overflow = 65520;  // the least value that rounds to infinity
 
-/// Calls `use(offset, piece)` over a tensor's elements, with room for each piece.
-template <class Use>
-void for_each_piece(const Shape& shape, const Use& use) {
-  std::vector<float> room(std::min(shape.elements(), transfer_floats));
-  for (Index offset = 0; offset < shape.elements(); offset += transfer_floats) {
-    use(offset, std::span(room).first(std::min(transfer_floats, shape.elements() - offset)));
+/// The checks that need values, but few of them: those of scales, and of weights that are stored twice.
+inline void require_sound(const WeightFiles& files, const PlannedWeight& weight) {
+  const StoredWeight& stored = weight.stored;
+  if (stored.packed) stored.packed->require_finite_scales(files);
+  for (const std::string& copy : stored.copies) {
+    for_each_piece(weight.slot.shape.elements(), [&](Index offset, std::span<float> piece) {
+      std::vector<float> other(piece.size());
+      files.read(stored.tensor, offset, piece);
+      files.read(copy, offset, other);
+      if (std::ranges::equal(piece, other)) return;
+      throw InputError(cat(files.path_of(copy).string(), ": tensors ", stored.tensor, " and ", copy,
+                           " differ, but config.json ties them; set \"tie_word_embeddings\" to false"));
+    });
   }
 }
 
-inline bool all_finite(std::span<const float> values) {
-  int faults = 0;
-  for (const float value : values) faults |= static_cast<int>(!std::isfinite(value));
-  return faults == 0;
+inline QuantizedBytes quantize_weight(const WeightFiles& files, const PlannedWeight& weight,
+                                      Quantization quantization) {
+  const std::string& tensor = weight.stored.tensor;
+  const Shape& shape = weight.slot.shape;
+  Quantizer quantizer(quantization, shape.elements());
+  const auto append = [&](std::span<const float> piece) {
+    require_finite(files, tensor, piece);
+    if (quantization == Quantization::sym_int4 && !all_below(piece, 8 * fp16_overflow))
+      refuse_tensor(files, tensor, "holds a value too large for the scales of sym_int4; use nf4");
+    quantizer.append(piece);
+  };
+  if (weight.slot.transposed) {
+    for_each_transposed_piece(files, tensor, shape, append);
+  } else {
+    for_each_piece(shape.elements(), [&](Index offset, std::span<float> piece) {
+      files.read(tensor, offset, piece);
+      append(piece);
+    });
+  }
+  return std::move(quantizer).finish();
 }
 
-inline void require_shape(const WeightFiles& files, const TensorInfo& tensor, const Shape& shape) {
-  if (std::ranges::equal(tensor.shape, shape.sizes())) return;
-  throw InputError(cat(files.path_of(tensor.name).string(), ": tensor ", tensor.name, " is (",
-                       join(tensor.shape), "), but the model's config needs ", shape));
-}
-
-/// A bf16 matrix stays so until it is trained. GEMM widens it exactly, so it takes half the memory and gives
-/// the same bits.
+/// Reads `tensor`, or else expands `packed`, into a tensor of floats.
 template <Backend B>
-void load_parameter(const B& backend, const WeightFiles& files, const TensorInfo& tensor,
-                    const Parameter<B>& parameter) {
-  const bool stays_narrow = tensor.dtype == DType::bf16 && tensor.shape.size() > 1;
-  auto value = zeros(backend, stays_narrow ? Element::bf16 : Element::f32, parameter.shape());
-  for_each_piece(parameter.shape(), [&](Index offset, std::span<float> piece) {
-    files.read(tensor.name, offset, piece);
-    if (!all_finite(piece)) {
-      throw InputError(
-          cat(files.path_of(tensor.name).string(), ": tensor ", tensor.name, " holds NaN or infinity"));
+typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const std::string& tensor,
+                               Element element, const Shape& shape, const QuantizedBytes* packed = nullptr) {
+  auto value = zeros(backend, element, shape);
+  for_each_piece(shape.elements(), [&](Index offset, std::span<float> piece) {
+    if (packed != nullptr) {
+      packed->expand(offset, piece);
+    } else {
+      files.read(tensor, offset, piece);
     }
+    require_finite(files, tensor, piece);
+    if (element == Element::f16 && !all_below(piece, fp16_overflow))
+      refuse_tensor(files, tensor, "holds a value above 65504, too large for fp16; use --precision bf16");
     value = write_floats(backend, std::move(value), offset, piece);
   });
-  parameter.set_value(std::move(value));
+  return value;
 }
 
-/// Under any of the parameter's names, with or without the first part: GPT-2's file has no "transformer.".
 template <Backend B>
-std::vector<const TensorInfo*> stored_forms(const WeightFiles& files, const nn::NamedParameter<B>& named) {
-  std::vector<const TensorInfo*> found;
-  std::vector<std::string> names{named.name, named.name.substr(named.name.find('.') + 1)};
-  names.insert(names.end(), named.aliases.begin(), named.aliases.end());
-  for (const std::string& name : names) {
-    if (const TensorInfo* tensor = files.find(name)) found.push_back(tensor);
-  }
-  return found;
-}
-
-inline void require_same_values(const WeightFiles& files, const TensorInfo& first, const TensorInfo& second,
-                                const Shape& shape) {
-  for_each_piece(shape, [&](Index offset, std::span<float> piece) {
-    std::vector<float> other(piece.size());
-    files.read(first.name, offset, piece);
-    files.read(second.name, offset, other);
-    if (std::ranges::equal(piece, other)) return;
-    throw InputError(cat(files.path_of(second.name).string(), ": tensors ", first.name, " and ", second.name,
-                         " differ, but config.json ties them; set \"tie_word_embeddings\" to false"));
-  });
-}
-
-/// What old checkpoints hold beside their weights: the causal mask and the rotary frequencies.
-inline bool is_cached_constant(const std::string& name) {
-  return name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias") || name.ends_with(".inv_freq");
-}
-
-/// Checks every name and shape before it reads any values.
-template <Backend B>
-void load_weights(const B& backend, const fs::path& folder,
-                  const std::vector<nn::NamedParameter<B>>& parameters, const Log& log) {
-  const WeightFiles files = WeightFiles::open_model(folder);
-  std::vector<std::string> unused = files.names();
-  for (const auto& named : parameters) {
-    const auto forms = stored_forms(files, named);
-    if (forms.empty()) throw InputError(cat(folder.string(), ": the weights lack the tensor ", named.name));
-    for (const TensorInfo* tensor : forms) {
-      require_shape(files, *tensor, named.parameter.shape());
-      if (tensor != forms.front())
-        require_same_values(files, *forms.front(), *tensor, named.parameter.shape());
-      std::erase(unused, tensor->name);
-    }
-  }
-  std::erase_if(unused, is_cached_constant);
-  if (!unused.empty()) {
-    log(cat(folder.string(), ": config.json has no place for ", unused.size(), " of the tensors, such as ",
-            unused.front(), "; they are left out"));
-  }
-  for (const auto& named : parameters)
-    load_parameter(backend, files, *stored_forms(files, named).front(), named.parameter);
+typename B::Tensor load_weight(const B& backend, const WeightFiles& files, const PlannedWeight& weight,
+                               const NetworkRecipe& recipe) {
+  const auto& [slot, stored, held] = weight;
+  if (!stored.packed && held.element != Element::q4)
+    return load_floats(backend, files, stored.tensor, held.element, slot.shape);
+  const QuantizedBytes codes =
+      stored.packed ? stored.packed->read(files) : quantize_weight(files, weight, *recipe.quantization);
+  if (held.element != Element::q4)
+    return load_floats(backend, files, stored.tensor, held.element, slot.shape, &codes);
+  return upload_quantized(backend, weight.shape(), held.layout, codes.bytes());
 }
 
 /// In fp32, so that no part of an update is rounded away.
@@ -121,7 +97,7 @@ void save_weights(const B& backend, const fs::path& file,
   }
   SafetensorsWriter writer(file, std::move(tensors));
   for (const auto& named : parameters) {
-    for_each_piece(named.parameter.shape(), [&](Index offset, std::span<float> piece) {
+    for_each_piece(named.parameter.shape().elements(), [&](Index offset, std::span<float> piece) {
       read_floats(backend, named.parameter.value(), offset, piece);
       if (!all_finite(piece)) {
         throw Error(

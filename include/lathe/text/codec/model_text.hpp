@@ -31,8 +31,8 @@ class ModelText {
  public:
   explicit ModelText(const TextFolders& folder)
       : folder_(folder.folders.back()),
-        tokenizer_(Tokenizer::open(folder / "tokenizer.json")),
         tokenizer_file_(read_file(folder / "tokenizer.json")),
+        tokenizer_(Tokenizer::parse(tokenizer_file_, folder / "tokenizer.json")),
         config_(read_optional_settings(folder / "tokenizer_config.json")),
         tokens_(read_special_tokens(folder, config_, tokenizer_)),
         sources_(read_template_sources(folder)),
@@ -132,8 +132,8 @@ class ModelText {
   }
 
   fs::path folder_;
-  Tokenizer tokenizer_;
   std::string tokenizer_file_;  // held, so that saving works even if the model's folder is gone by then
+  Tokenizer tokenizer_;
   JsonFields config_;
   SpecialTokens tokens_;
   TemplateSources sources_;

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include <lathe/core/error.hpp>
+#include <lathe/io/detail/model_files.hpp>
 #include <lathe/io/file.hpp>
 
 namespace lathe::detail {
@@ -34,13 +35,13 @@ inline bool is_model_weights(const fs::path& file) {
   const std::string name = file.filename().string();
   const bool is_shard =
       name.starts_with("model-") && name.find("-of-") != std::string::npos && name.ends_with(".safetensors");
-  return is_shard || name == "model.safetensors" || name == "model.safetensors.index.json";
+  return is_shard || name == single_weights_file || name == shard_index_file;
 }
 
 /// Whether a reader would take `file` as part of a model or an adapter. With no weights, a config.json is the
 /// user's.
 inline bool is_part_of_a_result(const fs::path& file, bool beside_model_weights) {
-  static const std::set<fs::path> names{"adapter_config.json",    "adapter_model.safetensors",
+  static const std::set<fs::path> names{adapter_config_file,      adapter_weights_file,
                                         "generation_config.json", "tokenizer.json",
                                         "tokenizer_config.json",  "special_tokens_map.json",
                                         "chat_template.jinja",    "additional_chat_templates"};

@@ -1,0 +1,47 @@
+// All that decides what network a load gives.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <lathe/model/config.hpp>
+#include <lathe/model/detail/bitsandbytes.hpp>
+#include <lathe/nn/lora.hpp>
+
+namespace lathe::detail {
+
+inline std::string_view name_of(Quantization quantization) {
+  return value_names(quantization)[static_cast<std::size_t>(quantization)];
+}
+
+struct NetworkRecipe {
+  ModelConfig config;
+  fs::path folder;                             // whose weights may not be there yet
+  std::optional<Lora> lora{};                  // a new one, or the adapter's settings
+  std::optional<Quantization> quantization{};  // as asked for; the checkpoint may be quantised without it
+  std::optional<fs::path> adapter{};
+
+  bool is_quantized() const { return quantization || config.has("quantization_config"); }
+  bool freezes_base() const { return lora || is_quantized(); }
+
+  /// How the checkpoint is quantised, if it is. That must be what was asked for.
+  std::optional<BitsAndBytesConfig> bitsandbytes() const {
+    auto stored = read_bitsandbytes_config(config);
+    if (stored && quantization && stored->type != name_of(*quantization)) {
+      throw InputError(
+          cat(folder.string(), ": its weights are already ", stored->type, ", so they cannot be ",
+              name_of(*quantization),
+              "; to use them as they are, leave out --quantization, and train with --method lora"));
+    }
+    return stored;
+  }
+
+  void require_trainable() const {
+    if (lora || !is_quantized()) return;
+    throw InputError(cat(folder.string(), ": four-bit weights cannot be trained; train a LoRA beside them ",
+                         "(--method lora), or load the model unquantised"));
+  }
+};
+
+}  // namespace lathe::detail
