@@ -1,5 +1,9 @@
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
 #include <cstdlib>
+#include <initializer_list>
 #include <iostream>
 #include <string>
 #include <string_view>
@@ -17,18 +21,32 @@ namespace {
 using detail::CpuEngine;
 using detail::Isa;
 
-static_assert(Backend<BackendFor<Cpu, fp32>>);
+static_assert(Backend<BackendFor<Cpu, fp32>> && Backend<BackendFor<Cpu, bf16>> &&
+              Backend<BackendFor<Cpu, fp16>>);
 
 /// AVX-512's tiles and packing, in instructions that any CPU has.
-struct WideTiles : detail::Avx512 {
+struct WideTiles : detail::SixteenLanes {
   template <class F>
   static void run(const F& f) {
     f();
   }
 };
 
-/// Launches kernels as a GPU does. With two threads in a team, a missing barrier is a real race.
-struct TeamEngine : CpuEngine {
+/// AVX512-BF16's too. Each word holds two bf16 values, and a lane adds both of its products.
+struct PairedTiles : WideTiles {
+  static void multiply_add(Floats& sums, float word, const Floats& words) {
+    constexpr std::uint32_t high = 0xFFFF0000;
+    const auto left = std::bit_cast<std::uint32_t>(word);
+    const auto right = reinterpret_cast<Words>(words);
+    sums += std::bit_cast<float>(left & high) * reinterpret_cast<Floats>(right & high);
+    sums += std::bit_cast<float>(left << 16) * reinterpret_cast<Floats>(right << 16);
+  }
+};
+static_assert(detail::MultipliesPairs<PairedTiles>);
+
+/// Launches kernels as a GPU does. With two threads in a team, a missing barrier is a real race. Being a
+/// 16-bit engine, it runs the kernels on f32 too.
+struct TeamEngine : CpuEngine<BFloat16> {
   template <class Kernel>
   void launch(const char* label, detail::Extent extent, const Kernel& kernel) const {
     const detail::HostSpace space;
@@ -37,27 +55,45 @@ struct TeamEngine : CpuEngine {
   }
 };
 
-bool register_isa(Isa isa) {
-  const std::string name(name_of(isa));
-  return register_conformance<CpuEngine>(
-      name, [isa] { return CpuEngine(isa); }, isa <= detail::supported_isa() ? "" : "this CPU lacks " + name);
+template <class Precision>
+bool register_isas(std::initializer_list<Isa> isas) {
+  using Engine = BackendFor<Cpu, Precision>;
+  for (const Isa isa : isas) {
+    const bool lacks_onednn = isa >= Isa::amx && !detail::has_onednn;
+    const std::string why_absent = !detail::cpu_has(isa) ? detail::cat("this CPU lacks ", name_of(isa))
+                                   : lacks_onednn        ? "this build lacks oneDNN"
+                                                         : "";
+    register_conformance<Engine>(
+        detail::cat(name_of(isa), '_', Precision::name), [isa] { return Engine(isa); }, why_absent);
+  }
+  return true;
 }
 
+template <class Precision, class Tiles>
+bool register_tiles(std::string_view name) {
+  using Engine = BackendFor<Cpu, Precision>;
+  return register_conformance<Engine>(detail::cat(name, '_', Precision::name),
+                                      [] { return Engine(Isa::portable, detail::matrix_kernels(Tiles{})); });
+}
+
+// Only a bf16 run uses the sets above AVX-512.
 [[maybe_unused]] const bool registered[] = {
-    register_isa(Isa::portable),
-    register_isa(Isa::avx2),
-    register_isa(Isa::avx512),
-    register_conformance<CpuEngine>(
-        "avx512_tiles", [] { return CpuEngine(Isa::portable, detail::matrix_kernels(WideTiles{})); }),
-    register_conformance<TeamEngine>("teams", [] { return TeamEngine(); }),
+    register_isas<fp32>({Isa::portable, Isa::avx2, Isa::avx512}),
+    register_isas<fp16>({Isa::portable, Isa::avx2, Isa::avx512}),
+    register_isas<bf16>({Isa::portable, Isa::avx2, Isa::avx512, Isa::avx512_bf16, Isa::amx, Isa::arm_bf16}),
+    register_tiles<fp32, WideTiles>("avx512_tiles"),
+    register_tiles<fp16, WideTiles>("avx512_tiles"),
+    register_tiles<bf16, PairedTiles>("avx512_paired_tiles"),
+    register_conformance<TeamEngine>("teams_bf16", [] { return TeamEngine(); }),
 };
 
 /// A hash of the bits from each op that sums, at sizes that several threads share.
+template <class Engine>
 std::size_t digest_of_sums() {
-  Rig<CpuEngine> rig{CpuEngine()};
-  const CpuEngine& b = rig.backend;
+  Rig<Engine> rig{Engine()};
+  const Engine& b = rig.backend;
   const auto x = rig.put(rig.random(403, 90)), weight = rig.put(rig.random(701, 90)),
-             gain = rig.put(rig.random(1, 90));
+             gain = rig.put_f32(rig.random(1, 90));
   const auto ids = rig.put(rig.random_ids(403, 701));
   const AttentionSpec spec{3, 3, 30, 0.2F};
   const Sequences sequences = back_to_back({300, 103});
@@ -72,6 +108,7 @@ std::size_t digest_of_sums() {
   }
   results.push_back(norm_backward(b, {}, x, gain, x, {}, true).gain);
   results.push_back(scatter_rows(b, x, ids, 701, {}));
+  for (auto& result : results) result = convert(b, result, Element::f32);
   results.push_back(global_norm(b, results));
 
   std::string bytes;
@@ -84,7 +121,7 @@ std::size_t digest_of_sums() {
 // Kokkos starts once in a process, so each thread count gets a new one: GoogleTest's "threadsafe" child.
 TEST(CpuEngine, GivesTheSameBitsWithAnyThreadCount) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const std::size_t digest = digest_of_sums();
+  const std::size_t digest = digest_of_sums<CpuEngine<float>>() ^ digest_of_sums<CpuEngine<BFloat16>>();
   const auto report = [&] {
     std::cerr << detail::worker_count() << " threads give " << digest;
     std::_Exit(0);
@@ -94,6 +131,32 @@ TEST(CpuEngine, GivesTheSameBitsWithAnyThreadCount) {
     EXPECT_EXIT(report(), testing::ExitedWithCode(0), detail::cat(threads, " threads give ", digest));
   }
   unsetenv("KOKKOS_NUM_THREADS");
+}
+
+// The last row starts at element 2^31. All others are zero, so each of their logits adds 1 to softmax's sum.
+TEST(CpuEngine, ReachesTheLastRowOfATableOfOver2To31Elements) {
+  if (std::getenv("LATHE_TEST_LARGE") == nullptr)
+    GTEST_SKIP() << "set LATHE_TEST_LARGE=1 to let a test take over 4 GiB of memory";
+  constexpr std::int32_t last = 1 << 21;
+  constexpr Index width = 1024;
+  Rig<CpuEngine<BFloat16>> rig{CpuEngine<BFloat16>()};
+  const auto& b = rig.backend;
+  const Matrix row = rig.random(1, width);
+  const auto table = write_floats(b, zeros(b, Element::bf16, {last + 1, width}), last * width,
+                                  std::vector<float>(row.values.begin(), row.values.end()));
+  const double logit = sum_of_squares(row) / 32;
+  const double log_prob = logit - std::log(last + std::exp(logit));
+
+  for (const Index tokens : {1, 2}) {  // a product of one row has its own kernel
+    const auto ids = rig.put(Ids(tokens, last));
+    const Matrix rows = Matrix(tokens, width) + row;
+    EXPECT_TRUE(rig.near(gather_rows(b, table, ids), rows, 0));
+    const auto x = rig.put(rows * (1.0 / 32));
+    const auto d = head_backward(b, x, table, ids, rig.put_f32(filled(tokens, 1, 1)), {}, false);
+    EXPECT_TRUE(rig.near(d.log_probs, filled(tokens, 1, log_prob), 1e-5));
+    EXPECT_TRUE(rig.near(d.x, rows * (1 - std::exp(log_prob)), rig.rounding()));
+    EXPECT_EQ(rig.get_ids(most_likely(b, x, table)), Ids(tokens, last));
+  }
 }
 
 }  // namespace

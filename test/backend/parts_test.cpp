@@ -130,11 +130,11 @@ TEST_F(ArenaTest, LivesAsLongAsItsPieces) {
   EXPECT_EQ(slabs_held(), 0);
 }
 
-static_assert(Backend<MetaEngine<float>> && Backend<MetaEngine<BFloat16>> && Backend<MetaEngine<Float16>>);
+static_assert(Backend<MetaEngine>);
 
 TEST(Meta, CountsAProductTooLargeForAnyMemory) {
   constexpr Index size = 1 << 20;
-  const MetaEngine<float> meta;
+  const MetaEngine meta(Element::f32);
   const DenseTensor x = zeros(meta, Element::f32, {size, size});
   const DenseTensor weight = zeros(meta, Element::bf16, {2 * size, size});
   EXPECT_EQ(matmul(meta, {{x, weight, Transposed::right}}).shape(), (Shape{size, 2 * size}));
@@ -143,7 +143,7 @@ TEST(Meta, CountsAProductTooLargeForAnyMemory) {
 }
 
 TEST(Meta, CountsOnlyTheScoresThatAttentionSees) {
-  const MetaEngine<float> meta;
+  const MetaEngine meta(Element::f32);
   const DenseTensor x = zeros(meta, Element::f32, {4, 16});
   const std::vector<Sequence> sequences{{0, 3, 0}, {3, 1, 3}};
   attention_forward(meta, {2, 2, 8}, sequences, {}, {x, x, x});

@@ -18,12 +18,13 @@ struct CompileOnlyEngine {
   using Tensor = DenseTensor;
   using Scalar = T;
 
+  Element element() const { return element_of<T>; }
   Arena& arena() const;
   void copy_in(void* to, const void* from, Index bytes) const;
   void copy_out(void* to, const void* from, Index bytes) const;
   void gemm(const Gemm& gemm) const;
-  void attention_forward(const AttentionCall<T>& call) const;
-  void attention_backward(const AttentionCall<T>& call) const;
+  void attention_forward(const AttentionCall& call) const;
+  void attention_backward(const AttentionCall& call) const;
 
   void sort_by_key(std::int32_t* keys, std::int32_t* values, Index count) const {
     stable_sort_by_key(thrust::device, arena(), keys, values, count);
@@ -42,6 +43,7 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   zeros(engine, Element::f32, {});
   convert(engine, t, Element::bf16);
   upload_ids(engine, {});
+  upload_quantized(engine, {}, {}, {});
   write_floats(engine, t, 0, {});
   read_floats(engine, t, 0, {});
   read_ids(engine, t, {});

@@ -13,8 +13,8 @@ namespace {
 
 using testing::ElementsAre;
 
-static_assert(is_supported<Cpu, fp32>);
-static_assert(!is_supported<Cuda, fp32> && !is_supported<Cpu, bf16> && !is_supported<Cpu, fp32, DDP>);
+static_assert(is_supported<Cpu, fp32> && is_supported<Cpu, bf16> && is_supported<Cpu, fp16>);
+static_assert(!is_supported<Cuda, fp32> && !is_supported<Cpu, bf16, FSDP> && !is_supported<Cpu, fp32, DDP>);
 static_assert(!is_supported<fp32, Cpu> && !is_supported<int, int, int>);
 static_assert(
     std::is_same_v<decltype(detail::checked_triple<Cpu, fp32, Single>()), Triple<Cpu, fp32, Single>>);
@@ -30,17 +30,18 @@ std::vector<std::string> chosen(const PolicyNames& names) {
 
 TEST(WithPolicies, CallsBackOnceWithTheNamedTriple) {
   EXPECT_THAT(chosen({"cpu", "fp32", "single"}), ElementsAre("cpu/fp32/single"));
+  EXPECT_THAT(chosen({"cpu", "fp16", "single"}), ElementsAre("cpu/fp16/single"));
 }
 
 TEST(WithPolicies, FillsInWhatIsAuto) {
   EXPECT_THAT(chosen({}), ElementsAre("cpu/fp32/single"));
-  EXPECT_THAT(chosen({.precision = "fp32"}), ElementsAre("cpu/fp32/single"));
+  EXPECT_THAT(chosen({.precision = "bf16"}), ElementsAre("cpu/bf16/single"));
 }
 
 TEST(WithPolicies, NamesWhatWasAskedAndWhatThereIs) {
   EXPECT_THAT([] { chosen({.device = "cuda"}); }, refuses_with("device cuda", "it has cpu/fp32/single"));
-  EXPECT_THAT([] { chosen({.precision = "bf16"}); },
-              refuses_with("precision bf16", "it has cpu/fp32/single"));
+  EXPECT_THAT([] { chosen({.precision = "fp8"}); },
+              refuses_with("precision fp8", "it has cpu/fp32/single, cpu/bf16/single, cpu/fp16/single"));
   EXPECT_THAT([] { chosen({.parallelism = "fsdp"}); },
               refuses_with("parallelism fsdp", "it has cpu/fp32/single"));
   EXPECT_THAT([] { chosen({.device = "abacus"}); }, refuses_with("device abacus"));

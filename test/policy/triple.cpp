@@ -18,5 +18,8 @@ void train() {
 
 using namespace lathe;
 
+/// Cpu has every precision that there is a tag for.
+struct fp8 : detail::PrecisionTag {};
+
 [[maybe_unused]] constexpr auto triple = detail::checked_triple<TRIPLE>();
 #endif

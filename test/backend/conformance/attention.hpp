@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "backend/conformance/rig.hpp"
@@ -93,13 +94,16 @@ void expect_attention(Rig<B>& rig, const AttentionSpec& spec, const Sequences& s
   const double tolerance = 1e-5 * std::max(1.0F, spec.scale * spec.scale / 16);
   const detail::Qkv<typename B::Tensor> in{rig.put(want.q), rig.put(want.k), rig.put(want.v)};
   const auto result = attention_forward(rig.backend, spec, sequences, noise, in);
-  EXPECT_TRUE(rig.near(result.out, want.out, tolerance));
+  // In 16 bits the weights may be rounded, and the backward pass starts from the rounded result.
+  EXPECT_EQ(result.out.element(), rig.element);
+  EXPECT_TRUE(rig.near(result.out, want.out, tolerance + rig.rounding()));
   EXPECT_TRUE(rig.near(result.log_totals, want.log_totals, tolerance));
   if (keys != rows) return;
   const auto d = attention_backward(rig.backend, spec, sequences, noise, in, result, rig.put(want.d_out));
-  EXPECT_TRUE(rig.near(d.q, want.d_q, tolerance));
-  EXPECT_TRUE(rig.near(d.k, want.d_k, tolerance));
-  EXPECT_TRUE(rig.near(d.v, want.d_v, tolerance));
+  const double through_scores = tolerance + 2 * rig.rounding() * std::max(1.0F, spec.scale);
+  EXPECT_TRUE(rig.near(d.q, want.d_q, through_scores));
+  EXPECT_TRUE(rig.near(d.k, want.d_k, through_scores));
+  EXPECT_TRUE(rig.near(d.v, want.d_v, tolerance + 2 * rig.rounding()));
 }
 
 template <Backend B>
@@ -112,6 +116,21 @@ void check_attention(Rig<B>& rig) {
   expect_attention(rig, {1, 1, 7, 1}, back_to_back({288, 289}));
   expect_attention(rig, {2, 1, 3, 2}, back_to_back({5, 613}));
   expect_attention(rig, {1, 1, 6, 50}, back_to_back({300}));  // the scores' exponentials overflow fp32
+}
+
+/// A token alone gives its value's gradient just what arrives, so all that is left is the sum over a group.
+template <Backend B>
+void check_attention_sums_a_group_in_fp32(Rig<B>& rig) {
+  constexpr Index heads = 32, size = 19;
+  const Matrix d_out = rig.random(heads, size);
+  const AttentionSpec spec{heads, 1, size, 1};
+  const Sequences alone = back_to_back({1});
+  const auto side_by_side = rig.put(Matrix(1, heads * size, [&](Index, Index c) { return d_out.values[c]; }));
+  const auto key = rig.put(Matrix(1, size));
+  const detail::Qkv<typename B::Tensor> in{side_by_side, key, key};
+  const auto result = attention_forward(rig.backend, spec, alone, {}, in);
+  EXPECT_TRUE(rig.near(attention_backward(rig.backend, spec, alone, {}, in, result, side_by_side).v,
+                       sum_of_rows(d_out)));
 }
 
 template <Backend B>
@@ -160,18 +179,36 @@ void check_rotary(Rig<B>& rig) {
     const Ids positions{0, 1, 7, 2, 100'001};
     const Matrix frequencies = rig.random(1, half);
     const Matrix x = rig.random(5, 3 * 2 * half);
-    const Matrix want(x.rows, x.cols, [&](Index n, Index c) {
-      // The angle is rounded to fp32, as transformers' is.
-      const double angle = static_cast<float>(positions[n] * frequencies(0, c % half));
-      const double partner = c / half % 2 == 0 ? -x(n, c + half) : x(n, c - half);
-      return x(n, c) * std::cos(angle) + partner * std::sin(angle);
-    });
-    const auto table = rotary_table(rig.backend, rig.put(positions), rig.put(frequencies));
+    const auto turned = [&](double direction) {
+      return Matrix(x.rows, x.cols, [&](Index n, Index c) {
+        // The angle is rounded to fp32, as transformers' is.
+        const double angle = direction * static_cast<float>(positions[n] * frequencies(0, c % half));
+        const double partner = c / half % 2 == 0 ? -x(n, c + half) : x(n, c - half);
+        return x(n, c) * std::cos(angle) + partner * std::sin(angle);
+      });
+    };
+    const auto table = rotary_table(rig.backend, rig.put(positions), rig.put_f32(frequencies));
     const auto shared = rig.put(x);
-    EXPECT_TRUE(rig.near(rotate(rig.backend, shared, table, false), want));
+    EXPECT_TRUE(rig.near(rotate(rig.backend, shared, table, false), turned(1)));
     EXPECT_TRUE(rig.near(shared, x, 0));
-    EXPECT_TRUE(rig.near(rotate(rig.backend, rig.put(want), table, true), x));
+    EXPECT_TRUE(rig.near(rotate(rig.backend, rig.put(x), table, true), turned(-1)));
   }
+}
+
+/// Angles in bf16 would merge the positions above 256. Turning (1, 0) shows an angle's cosine and sine.
+template <Backend B>
+void check_rotary_at_far_positions(Rig<B>& rig) {
+  constexpr Index count = 8192, half = 8;
+  Ids positions(count);
+  std::iota(positions.begin(), positions.end(), 0);
+  const Matrix frequencies(1, half, [](Index, Index i) { return std::pow(1e4, -double(i) / half); });
+  const Matrix units(count, 2 * half, [](Index, Index c) { return c < half ? 1 : 0; });
+  const Matrix want(count, 2 * half, [&](Index n, Index c) {
+    const double angle = double(n) * frequencies(0, c % half);
+    return c < half ? std::cos(angle) : std::sin(angle);
+  });
+  const auto table = rotary_table(rig.backend, rig.put(positions), rig.put_f32(frequencies));
+  EXPECT_TRUE(is_near(rig.get(rotate(rig.backend, rig.put(units), table, false)), want, 0.0025));
 }
 
 }  // namespace lathe::test

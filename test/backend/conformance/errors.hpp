@@ -22,10 +22,11 @@ inline std::string error_of(const std::function<void()>& op) {
 template <Backend B>
 void check_shape_errors(Rig<B>& rig) {
   const B& b = rig.backend;
-  const auto x = rig.put(Matrix(2, 4)), y = rig.put(Matrix(3, 5)), tall = rig.put(Matrix(4, 3));
+  const auto x = rig.put_f32(Matrix(2, 4)), y = rig.put_f32(Matrix(3, 5)), tall = rig.put_f32(Matrix(4, 3));
+  const auto qkv = rig.put(Matrix(2, 4));
   const auto two_ids = rig.put(Ids{0, 1}), three_ids = rig.put(Ids{0, 1, 0});
   const auto attend = [&](const AttentionSpec& spec, const Sequences& sequences) {
-    return error_of([&] { attention_forward(b, spec, sequences, {}, {x, x, x}); });
+    return error_of([&] { attention_forward(b, spec, sequences, {}, {qkv, qkv, qkv}); });
   };
 
   EXPECT_EQ(error_of([&] { matmul(b, {{x, y}}, {}); }),
@@ -35,6 +36,10 @@ void check_shape_errors(Rig<B>& rig) {
   EXPECT_EQ(error_of([&] { matmul(b, {}, {}); }), "matmul: takes 1 to 2 products, got 0");
   EXPECT_EQ(error_of([&] { matmul(b, {{x, tall}}, {.bias = x}); }),
             "matmul: the bias's length must be the result's width (3), got 8");
+  EXPECT_EQ(error_of([&] { matmul(b, {{two_ids, x}}, {}); }),
+            "matmul: takes floats, or q4 on the right, got i32 and f32");
+  EXPECT_EQ(error_of([&] { matmul(b, {{x, tall}}, {.element = Element::q4}); }),
+            "matmul: the result must be f32, bf16 or f16, got q4");
   EXPECT_EQ(error_of([&] { scale_add(b, x, 1, y); }), "an addend must have the result's rows (2), got 3");
   EXPECT_EQ(error_of([&] { multiply_add(b, x, y, {}); }),
             "multiply: y must have x's shape ((2, 4)), got (3, 5)");

@@ -22,11 +22,11 @@ struct Factors {
 
 template <Backend B>
 Factors<typename B::Tensor> random_factors(Rig<B>& rig, Index rows, Index depth, Index cols,
-                                           detail::Transposed transposed, Element element = Element::f32) {
-  const Matrix left = rig.random(rows, depth);
-  const Matrix right = rig.random(depth, cols, element);
-  return {rig.put(transposed == detail::Transposed::left ? left.transposed() : left),
-          rig.put(transposed == detail::Transposed::right ? right.transposed() : right, element), transposed,
+                                           detail::Transposed transposed, Element of_left, Element of_right) {
+  const Matrix left = rig.random(rows, depth, of_left);
+  const Matrix right = rig.random(depth, cols, of_right);
+  return {rig.put(transposed == detail::Transposed::left ? left.transposed() : left, of_left),
+          rig.put(transposed == detail::Transposed::right ? right.transposed() : right, of_right), transposed,
           product(left, right)};
 }
 
@@ -54,14 +54,54 @@ void check_matmul(Rig<B>& rig) {
                                                     {75, 90, 113}}};
   for (const auto& [rows, depth, cols] : sizes) {
     for (const detail::Transposed transposed : transposes) {
-      for (const Element element : {Element::f32, Element::bf16}) {
-        const auto factors = random_factors(rig, rows, depth, cols, transposed, element);
+      for (const Element element : float_elements) {
+        const auto factors = random_factors(rig, rows, depth, cols, transposed, rig.element, element);
         EXPECT_TRUE(rig.near(matmul(rig.backend, {factors.term()}, {}), factors.want, sum_tolerance(depth)))
             << Shape{rows, depth, cols} << ", transpose " << static_cast<int>(transposed) << ", "
             << detail::name_of(element);
       }
     }
   }
+}
+
+/// The deep product takes several blocks of the depth, whose partial sums must not pass through 16 bits.
+template <Backend B>
+void check_matmul_of_any_elements(Rig<B>& rig) {
+  using Tensor = typename B::Tensor;
+  using detail::name_of;
+  for (const auto& [rows, depth, cols] : {std::array<Index, 3>{1, 75, 35}, {13, 37, 53}, {9, 2101, 19}}) {
+    for (std::size_t form = 0; form < 27; ++form) {
+      const Element left = float_elements[form % 3], right = float_elements[form / 3 % 3];
+      SCOPED_TRACE(detail::cat(Shape{rows, depth, cols}, ", ", name_of(left), " by ", name_of(right),
+                               ", transpose ", form / 9));
+      const auto factors = random_factors(rig, rows, depth, cols, transposes[form / 9], left, right);
+      const Matrix bias = rig.random(1, cols);
+      EXPECT_EQ(matmul(rig.backend, {factors.term()}, {}).element(), left);
+      for (const Element result : float_elements) {
+        SCOPED_TRACE(name_of(result));
+        rig.expect_sum(factors.want + bias, result, sum_tolerance(depth), [&](Tensor addend) {
+          return matmul(rig.backend, {factors.term()}, {1, rig.put_f32(bias), std::move(addend), result});
+        });
+      }
+    }
+  }
+}
+
+/// An f32 master weight may be rounded to the back end's element, but only to the nearest value.
+template <Backend B>
+void check_matmul_of_master_weights(Rig<B>& rig) {
+  constexpr Index size = 53;
+  const Matrix weight = rig.random(size, size) * (1.0 / 3);
+  const auto master = rig.put_f32(weight);
+  const auto identity = rig.put(Matrix(size, size, [](Index i, Index j) { return i == j ? 1 : 0; }));
+  const auto expect_product = [&](const detail::Product<typename B::Tensor>& term, const Matrix& want) {
+    EXPECT_TRUE(
+        is_near(rig.get(matmul(rig.backend, {term}, {.element = Element::f32})), want, 1e-7, rig.rounding()));
+  };
+  expect_product({identity, master}, weight);
+  expect_product({identity, master, detail::Transposed::right}, weight.transposed());
+  expect_product({master, identity}, weight);
+  expect_product({master, identity, detail::Transposed::left}, weight.transposed());
 }
 
 template <Backend B>
@@ -73,15 +113,16 @@ void check_matmul_of_two_terms(Rig<B>& rig) {
   for (const auto& [rows, depth, rank, cols] : sizes) {
     for (std::size_t form = 0; form < 9; ++form) {
       SCOPED_TRACE(detail::cat(Shape{rows, depth, rank, cols}, ", transposes ", form / 3, " and ", form % 3));
-      const auto base = random_factors(rig, rows, depth, cols, transposes[form / 3],
-                                       form % 2 == 0 ? Element::bf16 : Element::f32);
-      const auto update = random_factors(rig, rows, rank, cols, transposes[form % 3]);
+      const auto base = random_factors(rig, rows, depth, cols, transposes[form / 3], rig.element,
+                                       float_elements[(form + form / 3) % 3]);
+      const auto update =
+          random_factors(rig, rows, rank, cols, transposes[form % 3], rig.element, Element::f32);
       const bool has_bias = form % 4 != 0;
       const Matrix bias = has_bias ? rig.random(1, cols) : Matrix(1, cols);
-      rig.expect_sum((base.want + update.want) * -0.75 + bias, sum_tolerance(depth + rank),
+      rig.expect_sum((base.want + update.want) * -0.75 + bias, rig.element, sum_tolerance(depth + rank),
                      [&](Tensor addend) {
                        return matmul(rig.backend, {base.term(), update.term()},
-                                     {-0.75F, has_bias ? rig.put(bias) : Tensor{}, std::move(addend)});
+                                     {-0.75F, has_bias ? rig.put_f32(bias) : Tensor{}, std::move(addend)});
                      });
     }
   }
@@ -105,9 +146,9 @@ void check_head(Rig<B>& rig) {
     Element element;
   };
   // 801 rows take several chunks, and a spread of 64 gives logits whose exponentials overflow fp32.
-  for (const Case& c :
-       {Case{0, 5, 11, 1, Element::f32}, Case{1, 5, 1, 1, Element::f32}, Case{801, 5, 37, 2, Element::f32},
-        Case{3, 9, 8300, 2, Element::bf16}, Case{6, 9, 50, 64, Element::f32}}) {
+  for (const Case& c : {Case{0, 5, 11, 1, Element::f32}, Case{1, 5, 1, 1, Element::f32},
+                        Case{801, 5, 37, 2, Element::f32}, Case{3, 9, 8300, 2, Element::bf16},
+                        Case{5, 9, 300, 2, Element::f16}, Case{6, 9, 50, 64, Element::f32}}) {
     SCOPED_TRACE(Shape({c.rows, c.width, c.vocabulary}));
     const Matrix x = rig.random(c.rows, c.width) * c.spread;
     const Matrix weight = rig.random(c.vocabulary, c.width, c.element);
@@ -122,15 +163,18 @@ void check_head(Rig<B>& rig) {
     const double tolerance = 1e-5 * c.spread;
     const auto backward = [&](Tensor d_weight, bool trains) {
       return head_backward(rig.backend, rig.put(x), rig.put(weight, c.element), rig.put(targets),
-                           rig.put(d_out), std::move(d_weight), trains);
+                           rig.put_f32(d_out), std::move(d_weight), trains);
     };
     EXPECT_TRUE(rig.near(head_forward(rig.backend, rig.put(x), rig.put(weight, c.element), rig.put(targets)),
                          want, tolerance));
     const auto frozen = backward({}, false);
     EXPECT_TRUE(rig.near(frozen.log_probs, want, tolerance));
-    EXPECT_TRUE(rig.near(frozen.x, product(d_logits, weight), tolerance));
+    // The logits' gradient is a side of two products, which may round it.
+    EXPECT_EQ(frozen.log_probs.element(), Element::f32);
+    EXPECT_EQ(frozen.x.element(), rig.element);
+    EXPECT_TRUE(rig.near(frozen.x, product(d_logits, weight), tolerance + rig.rounding()));
     EXPECT_FALSE(frozen.weight);
-    rig.expect_sum(product(d_logits.transposed(), x), tolerance,
+    rig.expect_sum(product(d_logits.transposed(), x), Element::f32, tolerance + 2 * rig.rounding() * c.spread,
                    [&](Tensor addend) { return backward(std::move(addend), true).weight; });
   }
 }

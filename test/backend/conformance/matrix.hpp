@@ -62,14 +62,27 @@ inline Matrix filled(Index rows, Index cols, double value) {
 inline Matrix sum_of_rows(const Matrix& x) { return product(filled(1, x.rows, 1), x); }
 inline Matrix sum_of_cols(const Matrix& x) { return product(x, filled(x.cols, 1, 1)); }
 
-/// Every element within `tolerance` · (1 + its size). NaN is near nothing.
-inline testing::AssertionResult is_near(const Matrix& got, const Matrix& want, double tolerance) {
+inline double rounded(double value, Element element) {
+  const auto single = static_cast<float>(value);
+  if (element == Element::bf16) return float(BFloat16(single));
+  return element == Element::f16 ? float(Float16(single)) : single;
+}
+
+/// The most that storing a float in `element` changes it, as a share of its size.
+inline double rounding_of(Element element) {
+  return element == Element::bf16 ? 0x1p-8 : element == Element::f16 ? 0x1p-11 : 0;
+}
+
+/// Every element within `tolerance` · (1 + its size) + `rounding` · its size. NaN is near nothing.
+inline testing::AssertionResult is_near(const Matrix& got, const Matrix& want, double tolerance,
+                                        double rounding = 0) {
   if (got.rows != want.rows || got.cols != want.cols) {
     return testing::AssertionFailure()
            << "got " << Shape{got.rows, got.cols} << ", want " << Shape{want.rows, want.cols};
   }
   for (Index i = 0; i < got.rows * got.cols; ++i) {
-    if (std::abs(got.values[i] - want.values[i]) <= tolerance * (1 + std::abs(want.values[i]))) continue;
+    const double size = std::abs(want.values[i]);
+    if (std::abs(got.values[i] - want.values[i]) <= tolerance * (1 + size) + rounding * size) continue;
     return testing::AssertionFailure() << "at " << Shape{i / got.cols, i % got.cols} << " got "
                                        << got.values[i] << ", want " << want.values[i];
   }

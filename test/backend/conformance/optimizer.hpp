@@ -19,12 +19,12 @@ void check_global_norm(Rig<B>& rig) {
   EXPECT_TRUE(rig.near(global_norm(rig.backend, tensors), Matrix(1, 1), 0));
   for (const auto& [rows, cols] : awkward_sizes) {
     const Matrix x = rig.random(rows, cols);
-    tensors.push_back(rig.put(x));
+    tensors.push_back(rig.put_f32(x));
     total += sum_of_squares(x);
   }
-  EXPECT_TRUE(rig.near(global_norm(rig.backend, tensors), filled(1, 1, std::sqrt(total))));
+  EXPECT_TRUE(rig.near(global_norm(rig.backend, tensors), filled(1, 1, std::sqrt(total)), 1e-5));
   for (const double bad : {NAN, INFINITY}) {
-    tensors.front() = rig.put(filled(1, 1, bad));
+    tensors.front() = rig.put_f32(filled(1, 1, bad));
     EXPECT_FALSE(std::isfinite(rig.get(global_norm(rig.backend, tensors))(0, 0)));
   }
 }
@@ -32,10 +32,13 @@ void check_global_norm(Rig<B>& rig) {
 template <Backend B>
 void check_adamw(Rig<B>& rig) {
   constexpr double rate = 0.05, beta1 = 0.9, beta2 = 0.99, decay = 0.1, epsilon = 1e-8;
-  for (const float max_norm : {0.0F, 2.0F, 1000.0F}) {
-    SCOPED_TRACE(max_norm);
+  // At a loss scale of 4096, the scaled norm is above 1000 and the true one below it.
+  const std::pair<float, float> cases[] = {{0, 1}, {2, 1}, {1000, 1}, {0, 4096}, {2, 4096}, {1000, 4096}};
+  for (const auto& [max_norm, loss_scale] : cases) {
+    SCOPED_TRACE(detail::cat("max norm ", max_norm, ", loss scale ", loss_scale));
     Matrix weight = rig.random(3, 1499), mean(3, 1499), variance(3, 1499);
-    detail::AdamWState<typename B::Tensor> state{rig.put(weight), rig.put(mean), rig.put(variance)};
+    detail::AdamWState<typename B::Tensor> state{rig.put_f32(weight), rig.put_f32(mean),
+                                                 rig.put_f32(variance)};
     for (int t = 1; t <= 3; ++t) {
       Matrix gradient = rig.random(3, 1499);
       gradient(0, 0) = 0;
@@ -49,9 +52,10 @@ void check_adamw(Rig<B>& rig) {
                                    float(rate * unbias1),
                                    float(std::sqrt(unbias2)),
                                    float(epsilon),
-                                   max_norm};
-      state =
-          adamw_update(rig.backend, step, std::move(state), rig.put(gradient), rig.put(filled(1, 1, norm)));
+                                   max_norm,
+                                   1 / loss_scale};
+      state = adamw_update(rig.backend, step, std::move(state), rig.put_f32(gradient * loss_scale),
+                           rig.put_f32(filled(1, 1, norm * loss_scale)));
 
       if (max_norm > 0) gradient = gradient * std::min(1.0, max_norm / (norm + 1e-6));
       mean = mean * beta1 + gradient * (1 - beta1);
@@ -69,11 +73,11 @@ void check_adamw(Rig<B>& rig) {
 template <Backend B>
 void check_adamw_spares_state(Rig<B>& rig) {
   const Matrix start = rig.random(2, 19).map([](double v) { return std::abs(v); });
-  const auto shared = rig.put(start);
+  const auto shared = rig.put_f32(start);
   const detail::AdamWStep step{0.1F, 0.01F, 0.9F, 0.1F, 1, 1e-8F, 1};
   for (const double norm : {NAN, INFINITY, 1.0F}) {
-    const auto state = adamw_update(rig.backend, step, {shared, shared, shared}, rig.put(rig.random(2, 19)),
-                                    rig.put(filled(1, 1, norm)));
+    const auto state = adamw_update(rig.backend, step, {shared, shared, shared},
+                                    rig.put_f32(rig.random(2, 19)), rig.put_f32(filled(1, 1, norm)));
     for (const auto& part : {state.weight, state.mean, state.variance}) {
       EXPECT_EQ(static_cast<bool>(rig.near(part, start, 0)), !std::isfinite(norm))
           << "with a norm of " << norm;

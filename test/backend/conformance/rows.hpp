@@ -14,15 +14,24 @@ namespace lathe::test {
 template <Backend B>
 void check_transfers(Rig<B>& rig) {
   const B& backend = rig.backend;
-  const Matrix x = rig.random(3, 3001);
-  const auto tensor = rig.put(x);
+  const RandomKey key = rig.next_key();
+  // Sizes reach down to fp16's subnormals.
+  const Matrix x(3, 3001,
+                 [&](Index i, Index j) { return std::ldexp(2 * key.uniform(i * 3001 + j) - 1, -(j % 20)); });
+  const auto tensor = rig.put_f32(x);
   EXPECT_TRUE(rig.near(tensor, x, 0));
 
-  const auto narrow = convert(backend, tensor, Element::bf16);
-  const Matrix rounded = x.map([](double value) { return float(BFloat16(float(value))); });
-  EXPECT_EQ(narrow.element(), Element::bf16);
-  EXPECT_TRUE(rig.near(narrow, rounded, 0));
-  EXPECT_TRUE(rig.near(convert(backend, narrow, Element::f32), rounded, 0));
+  for (const Element from : float_elements) {
+    for (const Element to : float_elements) {
+      const auto converted = convert(backend, rig.put(x, from), to);
+      EXPECT_EQ(converted.element(), to);
+      EXPECT_TRUE(rig.near(converted, x.map([&](double v) { return rounded(rounded(v, from), to); }), 0))
+          << detail::name_of(from) << " to " << detail::name_of(to);
+    }
+  }
+  EXPECT_THAT(rig.get(convert(backend, rig.put_f32(filled(1, 37, 65520)), Element::f16)).values,
+              testing::Each(INFINITY))
+      << "loss scaling needs an overflow to show";
 
   std::vector<float> piece(4);
   read_floats(backend, write_floats(backend, tensor, 4095, std::vector{7.0F, 8.0F}), 4094, piece);
@@ -40,13 +49,15 @@ void check_gather_and_scatter(Rig<B>& rig) {
     SCOPED_TRACE(shape);
     const Ids ids = rig.random_ids(shape.rows(), table_rows);
     const Matrix picks(shape.rows(), table_rows, [&](Index n, Index v) { return ids[n] == v ? 1 : 0; });
-    for (const Element element : {Element::f32, Element::bf16}) {
+    for (const Element element : float_elements) {
       const Matrix table = rig.random(table_rows, shape.cols(), element);
-      EXPECT_TRUE(rig.near(gather_rows(rig.backend, rig.put(table, element), rig.put(ids)),
-                           product(picks, table), 0));
+      const auto rows = gather_rows(rig.backend, rig.put(table, element), rig.put(ids));
+      EXPECT_EQ(rows.element(), rig.backend.element());
+      EXPECT_TRUE(rig.near(
+          rows, Matrix(shape.rows(), shape.cols(), [&](Index n, Index c) { return table(ids[n], c); }), 0));
     }
     const Matrix x = rig.random(shape.rows(), shape.cols());
-    rig.expect_sum(product(picks.transposed(), x), 2e-5, [&](typename B::Tensor addend) {
+    rig.expect_sum(product(picks.transposed(), x), Element::f32, 2e-5, [&](typename B::Tensor addend) {
       return scatter_rows(rig.backend, rig.put(x), rig.put(ids), table_rows, std::move(addend));
     });
   }
@@ -65,17 +76,17 @@ void check_norm(Rig<B>& rig) {
       const Matrix inverse =
           mean(center(x) * center(x)).map([&](double v) { return 1 / std::sqrt(v + spec.epsilon); });
       const Matrix unit = center(x) * inverse;
-      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put(gain), {}), unit * gain));
-      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put(gain), rig.put(bias)),
+      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put_f32(gain), {}), unit * gain));
+      EXPECT_TRUE(rig.near(norm_forward(rig.backend, spec, rig.put(x), rig.put_f32(gain), rig.put_f32(bias)),
                            unit * gain + bias));
 
       const auto backward = [&](detail::NormGradients<Tensor> sums, bool trains_gain) {
-        return norm_backward(rig.backend, spec, rig.put(x), rig.put(gain), rig.put(d_y), std::move(sums),
+        return norm_backward(rig.backend, spec, rig.put(x), rig.put_f32(gain), rig.put(d_y), std::move(sums),
                              trains_gain);
       };
-      rig.expect_sum((center(d_y * gain) + unit * mean(d_y * gain * unit) * -1) * inverse, 1e-5,
+      rig.expect_sum((center(d_y * gain) + unit * mean(d_y * gain * unit) * -1) * inverse, rig.element, 1e-5,
                      [&](Tensor addend) { return backward({.x = std::move(addend)}, false).x; });
-      rig.expect_sum(sum_of_rows(d_y * unit), 1e-5,
+      rig.expect_sum(sum_of_rows(d_y * unit), Element::f32, 1e-5,
                      [&](Tensor addend) { return backward({.gain = std::move(addend)}, true).gain; });
       EXPECT_FALSE(backward({}, false).gain);
     }
@@ -108,7 +119,8 @@ template <Backend B>
 void check_activations(Rig<B>& rig) {
   using enum Activation;
   for (const Activation f : {silu, gelu, gelu_tanh, relu, sigmoid, tanh, exp, log}) {
-    for (const double spread : {4.0, f == exp ? 64.0 : 4096.0}) {
+    const double widest_exponent = rig.element == Element::f16 ? 8 : 64;
+    for (const double spread : {4.0, f == exp ? widest_exponent : 4096.0}) {
       SCOPED_TRACE(detail::cat("activation ", static_cast<int>(f), " up to ", spread));
       const Matrix x = rig.random(9, 43).map([&](double v) { return spread * (f == log ? std::abs(v) : v); });
       const Matrix multiplier = rig.random(9, 43), d_y = rig.random(9, 43);
@@ -147,12 +159,13 @@ void check_dropout(Rig<B>& rig) {
     const Matrix factors = mask(rate, 1);
     EXPECT_NEAR(zeros_in(factors), rate, 0.01);
     EXPECT_NEAR(zeros_in(factors + mask(rate, 2)), rate * rate, 0.01) << "sites must drop independently";
-    EXPECT_TRUE(is_near(factors, factors.map([&](double v) { return v == 0 ? 0 : 1 / (1.0 - rate); }), 1e-6));
+    const Matrix exact = factors.map([&](double v) { return v == 0 ? 0 : 1 / (1.0 - rate); });
+    EXPECT_TRUE(is_near(factors, exact, 1e-6, rounding_of(rig.element)));
 
     // A token's mask follows its seed, wherever in the batch it is.
     const Matrix x = rig.random(1, cols);
     EXPECT_TRUE(rig.near(apply_dropout(rig.backend, {rate, rig.put(Ids{seeds[7]}), 1}, rig.put(x)),
-                         Matrix(1, cols, [&](Index, Index c) { return x(0, c) * factors(7, c); })));
+                         Matrix(1, cols, [&](Index, Index c) { return x(0, c) * exact(7, c); })));
   }
 }
 
@@ -164,13 +177,13 @@ void check_general_ops(Rig<B>& rig) {
     SCOPED_TRACE(Shape({rows, cols}));
     const Matrix x = rig.random(rows, cols), y = rig.random(rows, cols);
     const Tensor left = rig.put(x), right = rig.put(y);
-    rig.expect_sum(x * -1.5, 1e-6,
+    rig.expect_sum(x * -1.5, rig.element, 1e-6,
                    [&](Tensor sum) { return scale_add(backend, left, -1.5F, std::move(sum)); });
-    rig.expect_sum(x * y, 1e-6,
+    rig.expect_sum(x * y, rig.element, 1e-6,
                    [&](Tensor sum) { return multiply_add(backend, left, right, std::move(sum)); });
-    rig.expect_sum(sum_of_rows(x), 1e-5,
+    rig.expect_sum(sum_of_rows(x), Element::f32, 1e-5,
                    [&](Tensor sum) { return sum_along(backend, left, Axis::rows, std::move(sum)); });
-    rig.expect_sum(sum_of_cols(x), 1e-5,
+    rig.expect_sum(sum_of_cols(x), Element::f32, 1e-5,
                    [&](Tensor sum) { return sum_along(backend, left, Axis::cols, std::move(sum)); });
     for (const Matrix& part : {rig.random(1, cols), rig.random(rows, 1), rig.random(1, 1), x}) {
       EXPECT_TRUE(rig.near(broadcast_to(backend, rig.put(part), {rows, cols}), Matrix(rows, cols) + part, 0));
@@ -178,6 +191,36 @@ void check_general_ops(Rig<B>& rig) {
   }
   const Matrix tall = rig.random(2101, 3);
   EXPECT_TRUE(rig.near(sum_along(backend, rig.put(tall), Axis::rows, {}), sum_of_rows(tall), 2e-5));
+}
+
+/// An f32 value among 16-bit ones, as a log-probability or a sum is, loses nothing.
+template <Backend B>
+void check_mixed_elements(Rig<B>& rig) {
+  const B& backend = rig.backend;
+  const Matrix x = rig.random(5, 19), y = rig.random(5, 19) * (1.0 / 3), gain = rig.random(1, 19);
+  const auto narrow = rig.put(x), wide = rig.put_f32(y);
+  const auto expect_f32 = [&](const typename B::Tensor& got, const Matrix& want) {
+    EXPECT_EQ(got.element(), Element::f32);
+    EXPECT_TRUE(rig.near(got, want));
+  };
+  expect_f32(scale_add(backend, narrow, 2, wide), x * 2 + y);
+  expect_f32(scale_add(backend, wide, 2, narrow), y * 2 + x);
+  expect_f32(multiply_add(backend, narrow, wide, {}), x * y);
+  expect_f32(multiply_add(backend, wide, narrow, narrow), x * y + x);
+  expect_f32(multiply_add(backend, narrow, narrow, wide), x * x + y);
+  expect_f32(broadcast_to(backend, wide, {5, 19}), y);
+  expect_f32(sum_along(backend, wide, Axis::rows, rig.put(gain)), sum_of_rows(y) + gain);
+
+  // A gradient or an addend of another element is converted.
+  const auto of_norm = [&](const typename B::Tensor& d_y) {
+    return norm_backward(backend, {}, narrow, rig.put_f32(gain), d_y, {.x = d_y}, false).x;
+  };
+  const auto of_activation = [&](const typename B::Tensor& d_y) {
+    return activation_backward(backend, Activation::silu, narrow, {}, d_y).x;
+  };
+  const Matrix d_y = rig.random(5, 19);
+  EXPECT_TRUE(rig.near(of_norm(rig.put_f32(d_y)), rig.get(of_norm(rig.put(d_y))), 0));
+  EXPECT_TRUE(rig.near(of_activation(rig.put_f32(d_y)), rig.get(of_activation(rig.put(d_y))), 0));
 }
 
 template <Backend B>

@@ -13,6 +13,7 @@
 #include "backend/conformance/errors.hpp"
 #include "backend/conformance/matmul.hpp"
 #include "backend/conformance/optimizer.hpp"
+#include "backend/conformance/quantized.hpp"
 #include "backend/conformance/rows.hpp"
 
 namespace lathe::test {
@@ -32,6 +33,19 @@ class ConformanceTest : public testing::Test {
   std::string why_absent_;
 };
 
+/// A 16-bit back end's ops take f32 values too.
+template <Backend B>
+void check_f32_values(Rig<B>& rig) {
+  check_mixed_elements(rig);
+  if (rig.element == Element::f32) return;  // the other tests have done the rest
+  rig.element = Element::f32;
+  for (const auto check :
+       {check_norm<B>, check_activations<B>, check_dropout<B>, check_rotary<B>, check_general_ops<B>,
+        check_blocks<B>, check_head<B>, check_attention_with_a_cache<B>}) {
+    check(rig);
+  }
+}
+
 /// Adds the suite `Conformance/<name>`. With a `why_absent`, its tests skip and say that.
 template <Backend B>
 bool register_conformance(const std::string& name, const std::function<B()>& make,
@@ -42,8 +56,14 @@ bool register_conformance(const std::string& name, const std::function<B()>& mak
       {"Norm", check_norm<B>},
       {"Matmul", check_matmul<B>},
       {"MatmulOfTwoTerms", check_matmul_of_two_terms<B>},
+      {"MatmulOfAnyElements", check_matmul_of_any_elements<B>},
+      {"MatmulOfMasterWeights", check_matmul_of_master_weights<B>},
+      {"QuantizedTransfers", check_quantized_transfers<B>},
+      {"QuantizedMatmul", check_quantized_matmul<B>},
+      {"RotaryAtFarPositions", check_rotary_at_far_positions<B>},
       {"Rotary", check_rotary<B>},
       {"Attention", check_attention<B>},
+      {"AttentionSumsAGroupInFp32", check_attention_sums_a_group_in_fp32<B>},
       {"AttentionWithACache", check_attention_with_a_cache<B>},
       {"AttentionWithDropout", check_attention_with_dropout<B>},
       {"Activations", check_activations<B>},
@@ -52,6 +72,7 @@ bool register_conformance(const std::string& name, const std::function<B()>& mak
       {"MostLikely", check_most_likely<B>},
       {"GeneralOps", check_general_ops<B>},
       {"Blocks", check_blocks<B>},
+      {"F32Values", check_f32_values<B>},
       {"GlobalNorm", check_global_norm<B>},
       {"AdamW", check_adamw<B>},
       {"AdamWSparesState", check_adamw_spares_state<B>},

@@ -11,7 +11,7 @@ namespace lathe::detail {
 /// Adds up the gradients that a group of query heads gave to the key or value head that they share.
 template <class T>
 struct SumHeadGroups {
-  T* out;          // (N, kv_heads · D)
+  float* out;      // (N, kv_heads · D)
   const T* parts;  // (N, heads · D)
   AttentionSpec spec;
 
@@ -20,7 +20,7 @@ struct SumHeadGroups {
     const Index group = spec.heads / spec.kv_heads;
     for (Index head = row * spec.heads; head < (row + 1) * spec.heads; ++head) {
       const T* part = parts + head * spec.head_size;
-      store_sum(lanes, out, head % group == 0 ? static_cast<const T*>(nullptr) : out,
+      store_sum(lanes, out, head % group == 0 ? static_cast<const float*>(nullptr) : out,
                 head / group * spec.head_size, spec.head_size, [&](int i) { return float(part[i]); });
     }
   }
@@ -84,10 +84,10 @@ Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
   if (spec.heads == spec.kv_heads) return d;
 
   for (DenseTensor* parts : {&d.k, &d.v}) {
-    const DenseTensor summed = empty_like(engine, in.k);
-    launch_as(engine, summed.element(), "lathe::sum_head_groups", extent_of(*parts),
-              [&]<class T>(T) { return SumHeadGroups<T>{summed.data<T>(), parts->data<T>(), spec}; });
-    *parts = summed;
+    const DenseTensor summed = empty<float>(engine, in.k.shape());
+    launch_as(engine, parts->element(), "lathe::sum_head_groups", extent_of(*parts),
+              [&]<class T>(T) { return SumHeadGroups<T>{summed.data<float>(), parts->data<T>(), spec}; });
+    *parts = convert(engine, summed, parts->element());
   }
   return d;
 }
