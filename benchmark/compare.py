@@ -1,63 +1,40 @@
-"""Trains with lathe and with PyTorch in turns, and prints their speed and peak memory as a Markdown table.
+"""Measures lathe, in turns with PyTorch where there is a comparison, and prints Markdown tables.
 
-Each run is a process of its own, on the same model, rows, threads and optimizer settings.
+parts (all by default):
+  lora     SmolLM2-135M with LoRA against PyTorch; QLoRA against it and bitsandbytes; bf16 against fp32
+  full     SmolLM2-135M, every weight, against PyTorch
+  gpt2     GPT-2, every weight, against PyTorch
+  gsm8k    LoRA on GSM8K chats, 8 rows a step, against PyTorch's padded batches
+  scaling  two threads against two one-thread runs at once, and the serial share of a step
+  plan     planned against measured peak memory, for each method and precision
+  length   activation memory from 512 to 5,120 tokens in one row
+  7b       QLoRA on Llama-2-7B's shape with random weights, which take 13 GB in the temporary folder
+  quality  held-out loss after 100 LoRA steps on GSM8K, in each precision
+
+A step is 2 rows of 512 random tokens unless stated. Each run is a process of its own, which gives both its
+speed (over the steps after the first) and its peak resident memory. Tables have the median and the range.
+
+Every run is appended to the results file as it ends. Running a part again adds rounds to it, as long as the
+machine and the build of lathe are the same. Otherwise its figures start afresh.
 """
 
 import argparse
-import ctypes.util
-import json
+import hashlib
 import os
-import platform
-import random
-import re
-import subprocess
+import signal
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
-from statistics import median
 
-HERE = Path(__file__).resolve().parent
+from harness import machine, report, results
+from harness.parts import PARTS
+from harness.results import Record
+from harness.runner import Runner, UnavailableError, noting_failure
 
-BATCH_ROWS = 2
-ROW_TOKENS = 512
-VOCABULARY = 49152  # the smaller of the two models'
-LOSS_TOLERANCE = 1e-3
-
-
-@dataclass(frozen=True)
-class Case:
-    title: str
-    flags: str
-
-
-SMOLLM2 = "--model HuggingFaceTB/SmolLM2-135M-Instruct"
-CASES = {
-    "smollm2-lora": Case("SmolLM2-135M, LoRA r16", f"{SMOLLM2} --method lora --lora-r 16 --lora-alpha 32"),
-    "smollm2-full": Case("SmolLM2-135M, full", f"{SMOLLM2} --method full"),
-    "gpt2-full": Case("GPT-2, full", "--model openai-community/gpt2 --method full"),
-}
-SHARED_FLAGS = (
-    f"--per-device-train-batch-size {BATCH_ROWS} --learning-rate 1e-4 --weight-decay 0 --max-grad-norm 1"
-)
-# What the PyTorch side does without being asked.
-LATHE_FLAGS = "--no-shuffle --dropout 0 --gradient-accumulation-steps 1 --lr-scheduler-type constant"
-
-
-@dataclass(frozen=True)
-class Trainer:
-    name: str
-    command: list[str]
-    environment: dict[str, str]
-
-
-@dataclass(frozen=True)
-class Run:
-    first_loss: float
-    tokens_per_second: float  # the median of the steps after the first
-    peak_gib: float  # resident memory of the whole process, from loading to exit
+BUILD = Path(__file__).resolve().parents[1] / "build"
+PEER_PACKAGES = ("torch", "transformers", "peft", "bitsandbytes")
 
 
 def at_least(minimum: int) -> Callable[[str], int]:
@@ -70,107 +47,83 @@ def at_least(minimum: int) -> Callable[[str], int]:
 
 
 def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--case", action="append", choices=CASES, help="may be repeated (default: all)")
-    parser.add_argument("--rounds", type=at_least(1), default=3, help="runs of each side (default: 3)")
-    parser.add_argument("--steps", type=at_least(2), default=6, help="steps in a run (default: 6)")
-    cores = len(os.sched_getaffinity(0))
-    parser.add_argument("--threads", type=at_least(1), default=cores, help=f"(default: {cores})")
-    parser.add_argument("--lathe", type=Path, default=HERE.parent / "build/bin/lathe", help="the program")
-    return parser.parse_args()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help="the parts to run, in this order")
+    add("--rounds", type=at_least(1), default=3, help="runs of each side (default: 3)")
+    add("--steps", type=at_least(2), default=6, help="steps in a timed run (default: 6)")
+    add("--threads", type=at_least(1), help="(default: lathe's choice, and one for each core in PyTorch)")
+    peer = parser.add_mutually_exclusive_group()
+    peer.add_argument(
+        "--peer",
+        choices=["fp32", "bf16", "fp32-compiled", "bf16-compiled"],
+        help="PyTorch's variant (default: the faster of fp32 and, with bf16 instructions, bf16)",
+    )
+    peer.add_argument("--compile", action="store_true", help="also try each variant with torch.compile")
+    add("--gsm8k", type=Path, metavar="FILE", help="(default: $LATHE_TEST_DATA/data/gsm8k-train.jsonl)")
+    add("--lathe", type=Path, default=BUILD / "bin/lathe", metavar="FILE", help="(default: build/bin/lathe)")
+    add("--lathe-flags", default="", metavar="TEXT", help="more options: --lathe-flags='--recompute none'")
+    add("--results", type=Path, default=BUILD / "bench.jsonl", metavar="FILE", help="(build/bench.jsonl)")
+    add("--report", action="store_true", help="run nothing, and print the tables of the results file")
+
+    options = parser.parse_intermixed_args()
+    options.lathe = options.lathe.absolute()
+    if unknown := [part for part in options.parts if part not in PARTS]:
+        parser.error(f"there is no part {unknown[0]}; the parts are {', '.join(PARTS)}")
+    if options.report and options.parts:
+        parser.error("--report runs no part")
+    if options.gsm8k and not options.gsm8k.is_file():
+        parser.error(f"there is no {options.gsm8k}")
+    if options.report and not options.results.is_file():
+        parser.error(f"there is no {options.results}")
+    if not options.report and not os.access(options.lathe, os.X_OK):
+        parser.error(f"there is no program {options.lathe}: run ./run build")
+    return options
 
 
-def make_trainers(options: argparse.Namespace) -> tuple[Trainer, Trainer]:
-    if not options.lathe.is_file():
-        sys.exit(f"compare: there is no {options.lathe}: run ./run build")
-    tcmalloc = ctypes.util.find_library("tcmalloc_minimal")
-    if tcmalloc is None:
-        sys.exit("compare: PyTorch is at its best only with tcmalloc: install libtcmalloc-minimal4")
-    threads = {"OMP_NUM_THREADS": str(options.threads)}
+def describe_setup(options: argparse.Namespace) -> str:
+    """Everything that must be equal for two runs to count towards one figure."""
+    with options.lathe.open("rb") as program:
+        build = hashlib.file_digest(program, "sha256").hexdigest()[:8]
+    cap = os.environ.get("LATHE_MAX_ISA")
+    lathe = [f"lathe build {build}", options.lathe_flags, f"LATHE_MAX_ISA={cap}" if cap else ""]
+    versions = [f"{name} {found.version}" for name in PEER_PACKAGES for found in distributions(name=name)]
+    threads = options.threads or len(machine.physical_cores())
     return (
-        Trainer("lathe", [str(options.lathe.resolve()), "train", *LATHE_FLAGS.split()], threads),
-        Trainer(
-            "PyTorch", [sys.executable, str(HERE / "pytorch_peer.py")], threads | {"LD_PRELOAD": tcmalloc}
-        ),
+        f"{machine.processor_name()}, {threads} threads; {' '.join(filter(None, lathe))}; "
+        f"{', '.join([*versions, 'tcmalloc'])}"
     )
 
 
-def write_rows(path: Path, count: int) -> None:
-    """Random tokens, all of them trained."""
-    generator = random.Random(0)
-    with path.open("w") as file:
-        for _ in range(count):
-            ids = generator.choices(range(VOCABULARY), k=ROW_TOKENS)
-            print(json.dumps({"input_ids": ids, "labels": ids}), file=file)
-
-
-def measure(trainer: Trainer, case: Case, options: argparse.Namespace) -> Run:
-    with tempfile.TemporaryDirectory(prefix="lathe-bench-") as folder:
-        rows, output, log = (Path(folder) / name for name in ("rows.jsonl", "output", "log"))
-        write_rows(rows, options.steps * BATCH_ROWS)
-        flags = f"{case.flags} {SHARED_FLAGS} --threads {options.threads} --max-steps {options.steps}"
-        command = [*trainer.command, *flags.split(), "--data", str(rows), "--output-dir", str(output)]
-        with log.open("w") as sink:
-            process = subprocess.Popen(
-                command, env=os.environ | trainer.environment, stdout=sink, stderr=sink
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode != 0:
-            sys.exit(f"{log.read_text()}compare: {trainer.name} ended with status {process.returncode}")
-        steps = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
-    speed = median(step["tokens_per_second"] for step in steps[1:])
-    return Run(steps[0]["loss"], speed, usage.ru_maxrss / 2**20)
-
-
-def run_case(case: Case, lathe: Trainer, pytorch: Trainer, options: argparse.Namespace) -> str:
-    """Returns the case's line of the table."""
-    ours: list[Run] = []
-    theirs: list[Run] = []
-    turns = [(lathe, ours), (pytorch, theirs)]
-    for number in range(1, options.rounds + 1):
-        for trainer, runs in turns:
-            run = measure(trainer, case, options)
-            runs.append(run)
-            figures = f"{run.tokens_per_second:.0f} tokens/s, {run.peak_gib:.2f} GiB"
-            print(f"{case.title}, round {number}, {trainer.name}: {figures}", file=sys.stderr)
-        turns.reverse()  # so that a machine which drifts favours neither side
-        losses = ours[-1].first_loss, theirs[-1].first_loss
-        if not abs(losses[0] - losses[1]) <= LOSS_TOLERANCE:
-            sys.exit(f"compare: the two sides do different work: their first losses are {losses}")
-    return table_line(case, ours, theirs)
-
-
-def table_line(case: Case, ours: list[Run], theirs: list[Run]) -> str:
-    speeds = [[run.tokens_per_second for run in runs] for runs in (ours, theirs)]
-    peaks = [median(run.peak_gib for run in runs) for runs in (ours, theirs)]
-    cells = [
-        case.title,
-        *(f"{median(side):.0f} ({min(side):.0f}-{max(side):.0f})" for side in speeds),
-        f"{median(speeds[0]) / median(speeds[1]):.2f}×",
-        *(f"{peak:.2f}" for peak in peaks),
-        f"{peaks[0] / peaks[1]:.0%}",
-    ]
-    return f"| {' | '.join(cells)} |"
-
-
-def processor_name() -> str:
-    match = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return match[1] if match else platform.machine()
+def run_part(options: argparse.Namespace, setup: str, part: str) -> bool:
+    """Returns whether every run succeeded."""
+    with tempfile.TemporaryDirectory(prefix="lathe-bench-") as scratch:
+        runner = Runner(options, setup, part, Path(scratch))
+        record = Record(setup, part, side="")
+        with noting_failure(record):
+            try:
+                PARTS[part](runner)
+            except UnavailableError as reason:
+                record.skipped = str(reason)
+        if record.error or record.skipped:
+            runner.save(record)
+        return runner.failures == 0
 
 
 def main() -> None:
     options = parse_options()
-    lathe, pytorch = make_trainers(options)
-    versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "peft"))
-    lines = [run_case(CASES[name], lathe, pytorch, options) for name in options.case or CASES]
-
-    print("| Case | lathe tokens/s | PyTorch tokens/s | Speed | lathe GiB | PyTorch GiB | Memory |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
-    print(*lines, sep="\n")
-    print(f"\n{processor_name()}, {options.threads} threads; {versions}, with tcmalloc.")
-    print(f"fp32, {BATCH_ROWS} × {ROW_TOKENS} tokens a step, {options.steps} steps a run.", end=" ")
-    print(f"Median (and range) of {options.rounds} rounds.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that children and 13 GB of files go too
+    outcomes = []
+    try:
+        if not options.report:
+            setup = describe_setup(options)
+            outcomes = [run_part(options, setup, part) for part in options.parts or PARTS]
+    except KeyboardInterrupt:
+        print(f"compare: stopped; the runs that ended are in {options.results}", file=sys.stderr)
+        outcomes = [False]
+    runs = results.read_current(options.results)
+    print(report.markdown(runs))
+    sys.exit(0 if all(outcomes) and not report.disagreements(runs) else 1)
 
 
 if __name__ == "__main__":

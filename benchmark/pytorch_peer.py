@@ -1,6 +1,6 @@
-"""Trains with transformers, PEFT and PyTorch in fp32, as the other side of compare.py.
+"""Trains with transformers, PEFT and PyTorch, as the other side of compare.py.
 
-It takes the same flags as `lathe train`, and writes the same metrics.jsonl.
+It takes the flags of `lathe train`, and writes the same metrics.jsonl. OMP_NUM_THREADS sets its threads.
 """
 
 import argparse
@@ -13,16 +13,22 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+PADDING = {"input_ids": 0, "labels": -100}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True)
-    parser.add_argument("--method", required=True, choices=["full", "lora"])
+    parser.add_argument("--method", required=True, choices=["full", "lora", "qlora"])
+    parser.add_argument(
+        "--variant", default="fp32", choices=["fp32", "bf16", "fp32-compiled", "bf16-compiled"]
+    )
     for flag in ("--data", "--output-dir"):
         parser.add_argument(flag, required=True, type=Path)
-    for flag in ("--threads", "--max-steps", "--per-device-train-batch-size"):
+    for flag in ("--max-steps", "--per-device-train-batch-size"):
         parser.add_argument(flag, required=True, type=int)
     for flag in ("--learning-rate", "--weight-decay", "--max-grad-norm"):
         parser.add_argument(flag, required=True, type=float)
@@ -32,44 +38,72 @@ def parse_options() -> argparse.Namespace:
 
 
 def load_model(options: argparse.Namespace) -> Any:
-    model = AutoModelForCausalLM.from_pretrained(
-        options.model, dtype=torch.float32, attn_implementation="sdpa"
-    )
-    if options.method == "lora":
+    """Trainable weights are always fp32: PEFT makes the adapters of a bf16 model so."""
+    is_narrow = options.variant.startswith("bf16") and options.method != "full"
+    dtype = torch.bfloat16 if is_narrow else torch.float32
+    settings = {"dtype": dtype, "attn_implementation": "sdpa"}
+    if options.method == "qlora":
+        settings["device_map"] = "cpu"
+        settings["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True,
+            bnb_4bit_quant_type="nf4",
+            bnb_4bit_use_double_quant=True,
+            bnb_4bit_compute_dtype=dtype,
+        )
+    model = AutoModelForCausalLM.from_pretrained(options.model, **settings)
+    if options.method != "full":
         config = LoraConfig(r=options.lora_r, lora_alpha=options.lora_alpha, target_modules="all-linear")
         model = get_peft_model(model, config)
-    return model.eval()  # turns dropout off; gradients flow all the same
+    model.eval()  # turns dropout off; gradients flow all the same
+    for module in model.modules():
+        if hasattr(module, "quant_state"):
+            module.train()  # or bitsandbytes may repack its weight for inference, which has no backward pass
+    return model
+
+
+def collate(rows: list[dict[str, list[int]]]) -> dict[str, Any]:
+    """Pads on the right to the longest row. Rows of one length need no mask, and are faster without."""
+    batch = {
+        key: pad_sequence([torch.tensor(row[key]) for row in rows], batch_first=True, padding_value=padding)
+        for key, padding in PADDING.items()
+    }
+    lengths = torch.tensor([len(row["input_ids"]) for row in rows])
+    if lengths.min() < lengths.max():
+        batch["attention_mask"] = (torch.arange(lengths.max()) < lengths[:, None]).long()
+    return batch
 
 
 def main() -> None:
     options = parse_options()
     if not hasattr(ctypes.CDLL(None), "tc_malloc"):
-        sys.exit("pytorch_peer: preload tcmalloc, without which PyTorch is slower and larger than it need be")
-    torch.set_num_threads(options.threads)
+        sys.exit("pytorch_peer: PyTorch is at its best only with tcmalloc: install libtcmalloc-minimal4")
 
     rows = [json.loads(line) for line in options.data.read_text().splitlines()]
-    input_ids, labels = (
-        torch.tensor([row[key] for row in rows]).split(options.per_device_train_batch_size)
-        for key in ("input_ids", "labels")
-    )
     model = load_model(options)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         parameters, lr=options.learning_rate, weight_decay=options.weight_decay, fused=True
     )
+    if options.variant.endswith("compiled"):  # for any length at once, so that only the first step compiles
+        model = torch.compile(model, dynamic=len({len(row["input_ids"]) for row in rows}) > 1)
 
     options.output_dir.mkdir()
+    size = options.per_device_train_batch_size
     with (options.output_dir / "metrics.jsonl").open("w") as metrics:
         for step in range(options.max_steps):
+            step_rows = rows[step * size : (step + 1) * size]
+            batch = collate(step_rows)
             start = time.perf_counter()
-            loss = model(input_ids=input_ids[step], labels=labels[step], use_cache=False).loss
+            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=options.variant.startswith("bf16")):
+                loss = model(**batch, use_cache=False).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, options.max_grad_norm)
             optimizer.step()
             optimizer.zero_grad()
-            speed = input_ids[step].numel() / (time.perf_counter() - start)
-            line = {"step": step + 1, "loss": loss.item(), "tokens_per_second": speed}
-            print(json.dumps(line), file=metrics)
+            seconds = time.perf_counter() - start
+            tokens = sum(len(row["input_ids"]) for row in step_rows)
+            line = {"step": step + 1, "loss": loss.item(), "tokens": tokens}
+            print(json.dumps(line | {"tokens_per_second": tokens / seconds}), file=metrics, flush=True)
 
 
 if __name__ == "__main__":

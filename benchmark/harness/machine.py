@@ -1,0 +1,33 @@
+"""What this machine has."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+
+def cpu_field(name: str) -> str:
+    match = re.search(rf"^(?:{name})\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return match[1] if match else ""
+
+
+def processor_name() -> str:
+    return cpu_field("model name") or platform.machine()
+
+
+def has_bf16_instructions() -> bool:
+    return not {"avx512_bf16", "amx_bf16", "bf16"}.isdisjoint(cpu_field("flags|Features").split())
+
+
+def isa_without_bf16() -> str:
+    """The highest LATHE_MAX_ISA that has no bf16 instructions."""
+    return "avx512" if platform.machine() == "x86_64" else "portable"
+
+
+def physical_cores() -> list[int]:
+    """One processor of each core that this process may use."""
+    cores: dict[str, int] = {}
+    for cpu in sorted(os.sched_getaffinity(0)):
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+    return list(cores.values())
