@@ -12,9 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 PADDING = {"input_ids": 0, "labels": -100}
 
@@ -39,6 +37,11 @@ def parse_options() -> argparse.Namespace:
 
 def load_model(options: argparse.Namespace) -> Any:
     """Trainable weights are always fp32: PEFT makes the adapters of a bf16 model so."""
+    if options.method != "qlora":  # PEFT would import it, and PyTorch would be charged its memory
+        sys.modules["bitsandbytes"] = None  # type: ignore[assignment]
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
     is_narrow = options.variant.startswith("bf16") and options.method != "full"
     dtype = torch.bfloat16 if is_narrow else torch.float32
     settings = {"dtype": dtype, "attn_implementation": "sdpa"}
