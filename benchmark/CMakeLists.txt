@@ -1,5 +1,10 @@
 find_package(benchmark REQUIRED)
 
 add_executable(lathe_microbenchmarks microbenchmarks.cpp)
-target_link_libraries(lathe_microbenchmarks PRIVATE lathe_program benchmark::benchmark)
+target_link_libraries(lathe_microbenchmarks PRIVATE lathe_instantiations benchmark::benchmark)
 set_target_properties(lathe_microbenchmarks PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+
+if(LATHE_BUILD_TESTS)
+  add_test(NAME Microbenchmarks.EachRunsOnce COMMAND lathe_microbenchmarks --smoke)
+  add_dependencies(lathe_tests lathe_microbenchmarks)
+endif()
