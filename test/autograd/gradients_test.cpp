@@ -1,5 +1,6 @@
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include <lathe/autograd/head.hpp>
 #include <lathe/autograd/linear.hpp>
 #include <lathe/autograd/norm.hpp>
+#include <lathe/nn/stack.hpp>
 #include <lathe/train/runtime.hpp>
 
 #include "autograd/gradient_check.hpp"
@@ -324,6 +326,89 @@ TEST(Tape, ThatDoesNotRecordGivesConstants) {
   Tape<Engine> tape(engine, false);
   const Value x(random_tensor(engine, {2, 2}, 1), Gradient<Engine>::wanted());
   EXPECT_FALSE(ops::multiply(tape, x, x).gradient());
+}
+
+/// Ends in a norm, so that its result is one that the tape would compute again.
+struct NoisyBlock {
+  Parameter<Engine> weight{{4, 4}}, gain{{4}};
+  int* runs;
+
+  NoisyBlock(const Engine& engine, Index number, bool trains, int& counter) : runs(&counter) {
+    for (const auto& parameter : {weight, gain}) {
+      parameter.set_value(random_tensor(engine, parameter.shape(), number));
+      parameter.set_trainable(trains);
+    }
+  }
+
+  Value operator()(Step& pass, const Value& x, const Value& gate) const {
+    ++*runs;
+    const Value inner = ops::dropout(pass, ops::activate(pass, Activation::silu, x, gate), 0.3F);
+    return ops::norm(pass, ops::linear(pass, inner, {.weight = weight.var()}, x), gain.var(), {}, {});
+  }
+};
+
+struct StackRun {
+  std::vector<std::vector<float>> values{};  // the result, then every gradient
+  std::array<int, 4> runs{};                 // of each block
+};
+
+/// By the backward pass the stack and its arguments are gone, and the pass has moved.
+StackRun run_stack(Recompute recompute, Index frozen_blocks, bool inputs_train) {
+  const Engine engine;
+  StackRun run;
+  std::vector<Gradient<Engine>> gradients;
+  const auto input = [&](std::uint64_t seed) {
+    if (inputs_train) gradients.push_back(Gradient<Engine>::wanted());
+    return Value(random_tensor(engine, rows.shape, seed),
+                 inputs_train ? gradients.back() : Gradient<Engine>{});
+  };
+  auto pass = std::make_unique<Step>(engine, two_rows(),
+                                     PassOptions<Engine>{.training = true, .recompute = recompute});
+  Value result;
+  {
+    const nn::Stack<NoisyBlock> stack(
+        4, [&](Index i) { return NoisyBlock(engine, i, i >= frozen_blocks, run.runs[i]); });
+    for (const NoisyBlock& block : stack) {
+      if (block.weight.trainable())
+        gradients.insert(gradients.end(), {block.weight.gradient(), block.gain.gradient()});
+    }
+    const Value x = ops::dropout(*pass, input(11), 0.2F);
+    result = ops::dropout(*pass, stack(*pass, x, input(12)), 0.2F);
+  }
+  Step moved = std::move(*pass);
+  pass.reset();
+  moved.backward(result);
+
+  run.values.push_back(values_of(engine, result.value()));
+  for (const auto& gradient : gradients) run.values.push_back(values_of(engine, gradient.take()));
+  return run;
+}
+
+TEST(Recompute, ChangesNoBit) {
+  for (const bool inputs_train : {false, true}) {
+    for (const Index frozen_blocks : {0, 2}) {
+      const StackRun kept = run_stack(Recompute::none, frozen_blocks, inputs_train);
+      EXPECT_EQ(run_stack(Recompute::cheap, frozen_blocks, inputs_train).values, kept.values);
+      EXPECT_EQ(run_stack(Recompute::blocks, frozen_blocks, inputs_train).values, kept.values);
+    }
+  }
+}
+
+TEST(Recompute, RunsAgainOnlyTheBlocksThatAGradientNeeds) {
+  using testing::ElementsAre;
+  EXPECT_THAT(run_stack(Recompute::cheap, 0, true).runs, ElementsAre(1, 1, 1, 1));
+  EXPECT_THAT(run_stack(Recompute::blocks, 0, false).runs, ElementsAre(2, 2, 2, 1));
+  EXPECT_THAT(run_stack(Recompute::blocks, 2, false).runs, ElementsAre(1, 1, 2, 1));
+  EXPECT_THAT(run_stack(Recompute::blocks, 2, true).runs, ElementsAre(2, 2, 2, 1));
+}
+
+TEST(Recompute, OfBlocksRefusesAKvCache) {
+  KvCache<Engine> cache(5);
+  const Batch batch{.tokens = {1, 2}, .positions = {0, 1}, .offsets = {0, 2}};
+  const auto passing = [&] {
+    const Step pass(Engine{}, batch, {.training = true, .cache = &cache, .recompute = Recompute::blocks});
+  };
+  EXPECT_THAT(passing, testing::ThrowsMessage<Error>(HasSubstr("cannot recompute blocks")));
 }
 
 TEST(Pass, RefusesABatchWhosePartsDisagree) {
