@@ -1,6 +1,8 @@
 // Configs, weights and adapters: what is read alike, and what is refused.
 #include <limits>
 
+#include "io/mock_hub.hpp"
+#include "model/raw_tensors.hpp"
 #include "support/errors.hpp"
 #include "support/models.hpp"
 
@@ -194,6 +196,235 @@ TEST_F(Loading, RsLoraScalesByTheRootOfTheRank) {
   const auto again = trainer.load(tiny_model("llama"), Adapter{scratch / "out"});
   EXPECT_EQ(detail::linears_of(model.network()).front().layer->lora_scale, 4);
   EXPECT_EQ(detail::linears_of(again.network()).front().layer->lora_scale, 4);
+}
+
+template <class Model>
+Element element_in(const Model& model, const std::string& name) {
+  for (const auto& named : model.network().named_parameters()) {
+    if (named.name == name) return named.parameter.value().element();
+  }
+  throw Error("no parameter is named " + name);
+}
+
+TEST_F(Loading, OnlyFrozenMatricesAreRoundedToTheRunsPrecision) {
+  const Trainer<Cpu, bf16> narrow(quiet());
+  const std::string up = "model.layers.0.mlp.up_proj", fc = "transformer.h.0.mlp.c_fc.weight";
+  const auto frozen = narrow.load(tiny_model("llama"), Lora{});
+  EXPECT_EQ(element_in(frozen, up + ".weight"), Element::bf16);
+  EXPECT_EQ(element_in(frozen, "model.embed_tokens.weight"), Element::bf16);
+  EXPECT_EQ(element_in(frozen, up + ".lora_A.weight"), Element::f32);
+  EXPECT_EQ(element_in(frozen, "model.norm.weight"), Element::f32);
+  EXPECT_EQ(element_in(narrow.load(tiny_model("llama")), up + ".weight"), Element::f32);
+  EXPECT_EQ(element_in(narrow.load(tiny_model("gpt2")), fc), Element::f16);
+  EXPECT_EQ(element_in(trainer.load(tiny_model("gpt2"), Lora{}), fc), Element::f16);
+}
+
+TEST_F(Loading, RefusesAValueThatItsFormCannotHold) {
+  const std::string name = "model.layers.1.mlp.up_proj.weight";
+  const std::string folder = with_tensors("llama", [&](auto& tensors) { tensors[name].second[7] = -6e5F; });
+  EXPECT_THAT(([&] { Trainer<Cpu, fp16>(quiet()).load(folder, Lora{}); }),
+              refuses_with(name, "fp16", "bf16"));
+  EXPECT_THAT([&] { trainer.load(folder, Lora{.quantization = Quantization::sym_int4}); },
+              refuses_with(name, "sym_int4", "nf4"));
+  with_tensors("llama", [&](auto& tensors) { tensors[name].second[7] = std::nanf(""); });
+  EXPECT_THAT([&] { trainer.load(folder, Lora{.quantization = Quantization::nf4}); },
+              refuses_with(name, "NaN"));
+}
+
+TEST_F(Loading, QloraQuantisesEveryLinearLayerAndSavesAnOrdinaryAdapter) {
+  const Lora lora{.targets = {"c_attn"}, .quantization = Quantization::nf4};
+  const auto model = trainer.load(tiny_model("gpt2"), lora);
+  for (const auto& [name, layer] : detail::linears_of(model.network()))
+    EXPECT_EQ(layer->weight.value().element(), Element::q4) << name;
+  EXPECT_EQ(model.network().head().value().element(), Element::f16);
+
+  model.save(scratch / "qlora");
+  trainer.load(tiny_model("gpt2"), Lora{.targets = lora.targets}).save(scratch / "lora");
+  for (const auto file : {detail::adapter_config_file, detail::adapter_weights_file})
+    EXPECT_TRUE(file_text(scratch / "qlora" / file) == file_text(scratch / "lora" / file)) << file;
+}
+
+TEST_F(Loading, SaysWhenAnAdapterWasTrainedOnAQuantisedBase) {
+  const std::string adapter =
+      altered_copy(scratch, "llama/reference/adapter", Json::object(), "adapter_config.json");
+  const auto said = [&](std::string_view settings, std::optional<Quantization> quantization) {
+    scratch.write("copy/lathe_settings.json", settings);
+    std::string log;
+    const auto model = CpuTrainer({.log = [&](std::string_view message) {
+                         log += message;
+                       }}).load(tiny_model("llama"), Adapter{.name = adapter, .quantization = quantization});
+    EXPECT_EQ(model.lora()->quantization, quantization);
+    return log;
+  };
+  const char* qlora = R"({"method": "qlora", "quantization": "sym_int4"})";
+  EXPECT_THAT(said(qlora, {}), testing::HasSubstr("--quantization sym_int4"));
+  for (const std::string& log :
+       {said(qlora, Quantization::sym_int4), said(R"({"method": "lora"})", {}), said("{", {})})
+    EXPECT_THAT(log, testing::Not(testing::HasSubstr("--quantization")));
+}
+
+class QuantizedCheckpoint : public Loading {
+ protected:
+  static constexpr const char* source = "../quantized/llama-nf4";
+  const std::string weight = "model.layers.1.mlp.up_proj.weight";
+  const std::string state = weight + ".quant_state.bitsandbytes__nf4";
+
+  auto loading_config(const Json& changes) { return loading(source, {{"quantization_config", changes}}); }
+
+  template <class Edit>
+  auto loading_edited(const Edit& edit) {
+    const fs::path folder = altered_copy(scratch, source);
+    RawTensors tensors = read_raw_tensors(folder / "model.safetensors");
+    edit(tensors);
+    write_raw_tensors(folder / "model.safetensors", tensors);
+    return [this, folder] { trainer.load(folder.string()); };
+  }
+
+  auto loading_state(const Json& changes) {
+    return loading_edited([&](RawTensors& tensors) {
+      Json settings = Json::parse(tensors.at(state).bytes);
+      settings.merge_patch(changes);
+      tensors[state] = RawTensor::of_text(settings.dump());
+    });
+  }
+};
+
+TEST_F(QuantizedCheckpoint, LoadsWithoutAWordAndFrozen) {
+  std::string said;
+  auto model =
+      CpuTrainer({.log = [&](std::string_view message) { said += message; }}).load(tiny_model(source));
+  EXPECT_THAT(said, testing::Not(testing::HasSubstr("left out")));
+  for (const auto& named : model.network().named_parameters()) EXPECT_FALSE(named.parameter.trainable());
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, refuses_with("cannot be trained", "LoRA"));
+  EXPECT_THAT([&] { model.save(scratch / "out"); }, refuses_with("four-bit"));
+  EXPECT_FALSE(fs::exists(scratch / "out"));
+}
+
+TEST_F(QuantizedCheckpoint, CannotBeQuantisedAnotherWay) {
+  EXPECT_THAT([&] { trainer.load(tiny_model(source), Lora{.quantization = Quantization::sym_int4}); },
+              refuses_with("already nf4", "sym_int4"));
+}
+
+TEST_F(QuantizedCheckpoint, OtherMethodsAreRefusedByName) {
+  EXPECT_THAT(loading_config({{"quant_method", "gptq"}}), refuses_with("config.json", "gptq"));
+  EXPECT_THAT(loading_config({{"quant_method", "awq"}}), refuses_with("config.json", "awq"));
+  EXPECT_THAT(loading_config({{"load_in_8bit", true}, {"load_in_4bit", false}}),
+              refuses_with("load_in_8bit"));
+  EXPECT_THAT(loading_config({{"bnb_4bit_quant_type", "int4"}}), refuses_with("bnb_4bit_quant_type", "int4"));
+  EXPECT_THAT(loading_config({{"bnb_4bit_quant_type", "fp4"}}), refuses_with("lack", "bitsandbytes__fp4"));
+  EXPECT_THAT(loading_config(nullptr), refuses_with("is quantised", "quantization_config"));
+  EXPECT_NO_THROW(loading_config({{"quant_method", nullptr}})());
+}
+
+TEST_F(QuantizedCheckpoint, EveryPartMustBeThereAndOfItsSize) {
+  for (const std::string& part : {weight + ".absmax", weight + ".quant_map", weight + ".nested_absmax",
+                                  weight + ".nested_quant_map", state, weight}) {
+    EXPECT_THAT(loading_edited([&](RawTensors& tensors) { tensors.erase(part); }),
+                refuses_with("lack", part));
+    EXPECT_THAT(loading_edited([&](RawTensors& tensors) { tensors.at(part).cut_to(5); }),
+                refuses_with("model.safetensors", part));
+  }
+  EXPECT_THAT(loading_edited([&](RawTensors& tensors) {
+                std::erase_if(tensors,
+                              [&](const auto& named) { return named.first.starts_with(weight + '.'); });
+              }),
+              refuses_with("lack", state));
+  EXPECT_THAT(
+      loading_edited([&](RawTensors& tensors) { tensors.at(weight + ".quant_map").dtype = DType::i32; }),
+      refuses_with(weight + ".quant_map", "I32"));
+}
+
+TEST_F(QuantizedCheckpoint, ScalesMustBeFinite) {
+  for (const std::string& part :
+       {weight + ".quant_map", weight + ".nested_absmax", weight + ".nested_quant_map"}) {
+    EXPECT_THAT(loading_edited([&](RawTensors& tensors) { tensors.at(part).set_first_float(HUGE_VALF); }),
+                refuses_with(part, "infinity"));
+  }
+}
+
+TEST_F(QuantizedCheckpoint, SettingsMustFit) {
+  EXPECT_THAT(loading_state({{"shape", {60, 83}}}), refuses_with(state, "shape", "(83, 60)"));
+  for (const Index block : {0, 16, 96, -64})
+    EXPECT_THAT(loading_state({{"blocksize", block}}), refuses_with(state, "blocksize"));
+  EXPECT_THAT(loading_state({{"blocksize", 128}}), refuses_with(weight + ".absmax", "78 bytes"));
+  EXPECT_THAT(loading_state({{"nested_blocksize", 128}}), refuses_with(state, "nested_blocksize"));
+  EXPECT_THAT(loading_state({{"nested_offset", nullptr}}), refuses_with(state, "nested_offset"));
+  EXPECT_THAT(loading_state({{"nested_offset", 1e300}}), refuses_with(state, "nested_offset"));
+  EXPECT_THAT(loading_state({{"quant_type", "fp4"}}), refuses_with(state, "quant_type"));
+}
+
+/// What a plan must know of each parameter.
+template <class Network>
+std::vector<std::string> forms_in(const Network& network) {
+  std::vector<std::string> forms;
+  for (const auto& [name, parameter, aliases] : network.named_parameters()) {
+    forms.push_back(detail::cat(name, parameter.shape(), detail::name_of(parameter.value().element()),
+                                parameter.trainable() ? " trained" : " frozen"));
+  }
+  return forms;
+}
+
+template <class Precision>
+void expect_outline_to_match(const std::string& folder, const std::optional<Lora>& lora,
+                             const std::optional<Adapter>& adapter = {}) {
+  SCOPED_TRACE(detail::cat(folder, " in ", Precision::name));
+  const Trainer<Cpu, Precision> trainer(quiet());
+  const auto model = lora      ? trainer.load(folder, *lora)
+                     : adapter ? trainer.load(folder, *adapter)
+                               : trainer.load(folder);
+  auto recipe = detail::ModelFiles::open(folder, adapter, quiet()).recipe(lora);
+  const TempDir no_weights;
+  for (const fs::path& weights : {fs::path(folder), no_weights.path()}) {
+    recipe.folder = weights;
+    const MetaBackend meta(model.backend().element());
+    const auto outline = detail::outline_network(meta, recipe);
+    EXPECT_EQ(forms_in(outline), forms_in(model.network())) << weights;
+    EXPECT_EQ(meta.arena().live_bytes(), model.backend().arena().live_bytes()) << weights;
+  }
+}
+
+TEST(Outline, HasTheElementsAndBytesOfALoadWithOrWithoutTheWeightsOnDisk) {
+  const auto in_two_precisions = [](const std::string& model, const std::optional<Lora>& lora,
+                                    const std::optional<Adapter>& adapter = {}) {
+    expect_outline_to_match<fp32>(tiny_model(model), lora, adapter);
+    expect_outline_to_match<bf16>(tiny_model(model), lora, adapter);
+  };
+  for (const char* model : {"llama", "llama-untied", "gpt2"}) {
+    in_two_precisions(model, {});
+    in_two_precisions(model, Lora{.rank = 3});
+    in_two_precisions(model, Lora{.quantization = Quantization::nf4});
+    in_two_precisions(
+        model, {},
+        Adapter{.name = tiny_model(model) + "/reference/adapter", .quantization = Quantization::sym_int4});
+  }
+  in_two_precisions("gpt2", Lora{.targets = {"attn.c_proj"}});
+  for (const std::string model : {"llama-nf4", "gpt2-nf4", "llama-untied-fp4"}) {
+    in_two_precisions("../quantized/" + model, {});
+    in_two_precisions("../quantized/" + model, Lora{});
+  }
+}
+
+using LoadingByName = MockHub;
+
+TEST_F(LoadingByName, TakesTheWeightsOfTheConfigsCommitThoughTheBranchMoves) {
+  files_.clear();
+  for (const char* file : {"config.json", "model.safetensors"})
+    files_[file] = file_text(fs::path(tiny_model("llama")) / file);
+  const auto files = detail::ModelFiles::open("org/model", {}, quiet());
+  ASSERT_FALSE(fs::exists(files.folder / "model.safetensors"));
+
+  const std::string moved(40, 'b');
+  on_hub_ = [&](const Request& request, Reply& reply) {
+    if (request.path.find("/main/") != std::string::npos) reply.headers["X-Repo-Commit"] = moved;
+  };
+  files.fetch_weights(quiet());
+  EXPECT_TRUE(file_text(files.folder / "model.safetensors") == files_["model.safetensors"]);
+  EXPECT_FALSE(fs::exists(repo("snapshots") / moved));
+
+  on_hub_ = {};
+  hub_.take_requests();
+  CpuTrainer(quiet()).load("org/model");
+  EXPECT_THAT(hub_.take_requests(), testing::SizeIs(2)) << "one HEAD, and its redirect";
 }
 
 }  // namespace

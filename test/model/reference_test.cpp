@@ -18,6 +18,22 @@ std::vector<TokenId> greedy_ids(const CpuTrainer::Model& model, const Json& want
   return ids;
 }
 
+void expect_gradients(const CpuTrainer::Model& model, const fs::path& path) {
+  std::vector<Index> rows(8);
+  std::iota(rows.begin(), rows.end(), 0);
+  const std::vector batches{collate(uneven_examples(), rows)};
+  accumulate_gradients(model.backend(), model.network(), batches, RandomKey());
+
+  const Values got = take_gradients(model);
+  const auto file = WeightFiles::open_file(path);
+  ASSERT_EQ(got.size(), file.names().size());
+  for (const auto& [name, values] : got) {
+    std::vector<float> pytorch(values.size());
+    file.read(name, 0, pytorch);
+    EXPECT_LT(relative_error({{name, values}}, {{name, pytorch}}), 1e-4) << name;
+  }
+}
+
 class TinyModel : public testing::TestWithParam<const char*> {
  protected:
   const std::string folder = tiny_model(GetParam());
@@ -60,20 +76,7 @@ TEST_P(TinyModel, HasTheLossOfPeft) {
 }
 
 TEST_P(TinyModel, HasTheGradientsOfPyTorch) {
-  const auto model = CpuTrainer().load(folder);
-  std::vector<Index> rows(8);
-  std::iota(rows.begin(), rows.end(), 0);
-  const std::vector batches{collate(uneven_examples(), rows)};
-  accumulate_gradients(model.backend(), model.network(), batches, RandomKey());
-
-  const Values got = take_gradients(model);
-  const auto file = WeightFiles::open_file(folder + "/reference/gradients.safetensors");
-  ASSERT_EQ(got.size(), file.names().size());
-  for (const auto& [name, values] : got) {
-    std::vector<float> pytorch(values.size());
-    file.read(name, 0, pytorch);
-    EXPECT_LT(relative_error({{name, values}}, {{name, pytorch}}), 1e-4) << name;
-  }
+  expect_gradients(CpuTrainer().load(folder), folder + "/reference/gradients.safetensors");
 }
 
 TEST_P(TinyModel, GeneratesTheSameTokens) {
@@ -90,6 +93,56 @@ TEST_P(TinyModel, FollowsLora) {
   const CpuTrainer trainer = twenty_steps(1e-2);
   auto model = trainer.load(folder, adapter);
   expect_to_follow(steps_of(trainer, model, uneven_rows()), want["lora"]);
+}
+
+// Against bitsandbytes, and against gguf's Q4_0 (test/reference/make_quantized.py).
+class FourBits : public testing::TestWithParam<const char*> {
+ protected:
+  const CpuTrainer trainer{quiet()};
+  const std::string name = GetParam();
+  const std::string checkpoint = fixture("quantized/" + name + "-nf4");
+
+  Adapter adapter(std::optional<Quantization> quantization) const {
+    return {.name = tiny_model(name + "/reference/adapter"), .quantization = quantization};
+  }
+
+  void expect_loss(const CpuTrainer::Model& model, const std::string& type, const char* key) const {
+    const Json want = read_json(fixture("quantized/values.json")).at(name + '-' + type);
+    EXPECT_NEAR(trainer.evaluate(model, uneven_rows()).loss, want.at(key).get<double>(), 1e-5) << type;
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, FourBits, testing::Values("llama", "gpt2"), test_name);
+
+TEST_P(FourBits, QloraHasTheLossOfPyTorch) {
+  for (const Quantization quantization : {Quantization::nf4, Quantization::sym_int4}) {
+    const std::string type(detail::name_of(quantization));
+    expect_loss(trainer.load(tiny_model(name), Lora{.quantization = quantization}), type, "loss");
+    expect_loss(trainer.load(tiny_model(name), adapter(quantization)), type, "adapter_loss");
+  }
+}
+
+TEST_P(FourBits, QloraHasTheGradientsOfPyTorch) {
+  expect_gradients(trainer.load(tiny_model(name), adapter(Quantization::nf4)),
+                   fixture("quantized/" + name + "-gradients.safetensors"));
+}
+
+TEST_P(FourBits, ACheckpointOfBitsAndBytesHasItsLoss) {
+  expect_loss(trainer.load(checkpoint), "nf4", "loss");
+  expect_loss(trainer.load(checkpoint, adapter({})), "nf4", "adapter_loss");
+  expect_loss(trainer.load(checkpoint, adapter(Quantization::nf4)), "nf4", "adapter_loss");
+}
+
+TEST_P(FourBits, QuantisingGivesTheWeightsOfThatCheckpoint) {
+  const Values got = weights_of(trainer.load(tiny_model(name), adapter(Quantization::nf4)));
+  EXPECT_LT(relative_error(got, weights_of(trainer.load(checkpoint, adapter({})))), 1e-6);
+}
+
+TEST(Fp4Checkpoint, HasItsLossWithShardsSkippedLayersAndAQuantisedHead) {
+  const CpuTrainer trainer{quiet()};
+  const Json want = read_json(fixture("quantized/values.json")).at("llama-untied-fp4");
+  const auto model = trainer.load(fixture("quantized/llama-untied-fp4").string(),
+                                  Adapter{tiny_model("llama-untied/reference/adapter")});
+  EXPECT_NEAR(trainer.evaluate(model, uneven_rows()).loss, want.at("adapter_loss").get<double>(), 1e-5);
 }
 
 class HubModel : public testing::TestWithParam<const char*> {};

@@ -9,7 +9,8 @@ from typing import Any
 
 import pytest
 
-from torch_reference import HUB_MODELS
+import torch_reference as reference
+from torch_reference import HUB_MODELS, IGNORED, Row
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -24,6 +25,8 @@ class Lathe:
     def run(self, command: str, **options: Any) -> list[Any]:
         """Returns the JSON lines of standard output, if an option asks for JSON."""
         arguments = [str(self.program), command]
+        if command != "data":
+            options.setdefault("precision", "fp32")  # as PyTorch's is, whatever this CPU would choose
         for name, value in options.items():
             arguments.append("--" + name.replace("_", "-"))
             if value is not True:
@@ -68,6 +71,29 @@ def model_name(request: pytest.FixtureRequest) -> str:
 def sample(model_name: str) -> dict[str, Any]:
     """A paragraph and a prompt, as text and as the model's tokens."""
     return json.loads((ROOT / "test/fixtures/models/hub.json").read_text())[model_name]
+
+
+@pytest.fixture
+def rows(sample: dict[str, Any]) -> list[Row]:
+    """Eight short, uneven pieces of the paragraph, each with its first few tokens untrained."""
+    pieces = (sample["input_ids"][10 * index :][: 12 + 7 * index % 23] for index in range(8))
+    return [{"input_ids": ids, "labels": [IGNORED] * 3 + ids[3:]} for ids in pieces]
+
+
+@pytest.fixture
+def same_training() -> dict[str, Any]:
+    """The settings of torch_reference.train."""
+    return {
+        "max_steps": reference.STEPS,
+        "per_device_train_batch_size": reference.ROWS_PER_STEP,
+        "gradient_accumulation_steps": 1,
+        "no_shuffle": True,
+        "dropout": 0,
+        "lr_scheduler_type": "cosine",
+        "warmup_steps": reference.WARMUP_STEPS,
+        "weight_decay": reference.WEIGHT_DECAY,
+        "max_grad_norm": reference.MAX_GRAD_NORM,
+    }
 
 
 @pytest.fixture

@@ -6,29 +6,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 import torch_reference as reference
-from torch_reference import IGNORED, Row
 
 NEW_TOKENS = 24
-
-# The settings of torch_reference.train.
-TRAINING = {
-    "max_steps": reference.STEPS,
-    "per_device_train_batch_size": reference.ROWS_PER_STEP,
-    "gradient_accumulation_steps": 1,
-    "no_shuffle": True,
-    "dropout": 0,
-    "lr_scheduler_type": "cosine",
-    "warmup_steps": reference.WARMUP_STEPS,
-    "weight_decay": reference.WEIGHT_DECAY,
-    "max_grad_norm": reference.MAX_GRAD_NORM,
-}
-
-
-@pytest.fixture
-def rows(sample) -> list[Row]:
-    """Eight short, uneven pieces of the paragraph, each with its first few tokens untrained."""
-    pieces = (sample["input_ids"][10 * index :][: 12 + 7 * index % 23] for index in range(8))
-    return [{"input_ids": ids, "labels": [IGNORED] * 3 + ids[3:]} for ids in pieces]
 
 
 def test_loss(lathe, model_name, sample, rows, assert_close):
@@ -47,10 +26,14 @@ def test_greedy_tokens(lathe, model_name, sample):
     assert result["ids"] == reference.greedy(reference.load(model_name), sample["prompt_ids"], NEW_TOKENS)
 
 
-def test_full_training_follows_pytorch_and_loads_in_transformers(lathe, model_name, rows, assert_close):
+def test_full_training_follows_pytorch_and_loads_in_transformers(
+    lathe, model_name, rows, same_training, assert_close
+):
     expected = reference.train(reference.load(model_name), rows, learning_rate=2e-5)
 
-    output, steps = lathe.train(model=model_name, data=rows, method="full", learning_rate=2e-5, **TRAINING)
+    output, steps = lathe.train(
+        model=model_name, data=rows, method="full", learning_rate=2e-5, **same_training
+    )
 
     assert_close("20 losses", [step["loss"] for step in steps], expected["loss"], 1e-3)
     assert [step["grad_norm"] for step in steps] == pytest.approx(expected["grad_norm"], rel=1e-2)
@@ -63,7 +46,9 @@ def test_full_training_follows_pytorch_and_loads_in_transformers(lathe, model_na
     assert_close("loss of the saved model", [ours], [reference.evaluate(saved, rows)], 1e-4)
 
 
-def test_lora_training_follows_peft_and_loads_in_peft(lathe, model_name, rows, tmp_path, assert_close):
+def test_lora_training_follows_peft_and_loads_in_peft(
+    lathe, model_name, rows, same_training, tmp_path, assert_close
+):
     torch.manual_seed(0)
     start = tmp_path / "start"
     adapted = reference.add_lora(reference.load(model_name), rank=8, alpha=16, b_std=0.01)
@@ -71,7 +56,7 @@ def test_lora_training_follows_peft_and_loads_in_peft(lathe, model_name, rows, t
     expected = reference.train(adapted, rows, learning_rate=3e-4)
 
     output, steps = lathe.train(
-        model=model_name, data=rows, method="lora", adapter=start, learning_rate=3e-4, **TRAINING
+        model=model_name, data=rows, method="lora", adapter=start, learning_rate=3e-4, **same_training
     )
 
     assert_close("20 losses", [step["loss"] for step in steps], expected["loss"], 1e-3)

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, get_cosine_schedule_with_warmup
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig, get_cosine_schedule_with_warmup
 
 Model = Any  # a transformers model, or a PEFT wrapper around one
 
@@ -28,6 +28,22 @@ class Row(TypedDict):
 def load(name_or_folder: str | Path) -> Model:
     """Loads a model in fp32. It stays in evaluation mode even while it trains, so dropout is off."""
     return AutoModelForCausalLM.from_pretrained(name_or_folder, dtype=torch.float32).eval()
+
+
+def load_4bit(name_or_folder: str | Path, **changes: Any) -> Model:
+    """The same, with QLoRA's settings of bitsandbytes: NF4 and double quantisation."""
+    settings = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_use_double_quant": True}
+    model = AutoModelForCausalLM.from_pretrained(
+        name_or_folder,
+        dtype=torch.float32,
+        device_map="cpu",
+        quantization_config=BitsAndBytesConfig(**settings | changes),
+    )
+    for layer in model.modules():
+        # Where it can, bitsandbytes would repack the weights for a bf16 kernel that has no backward pass.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
+    return model.eval()
 
 
 def add_lora(model: Model, rank: int, alpha: int, b_std: float) -> Model:
