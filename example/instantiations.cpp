@@ -4,3 +4,4 @@
 LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32);
 LATHE_INSTANTIATE(lathe::Cpu, lathe::bf16);
 LATHE_INSTANTIATE(lathe::Cpu, lathe::fp16);
+LATHE_INSTANTIATE_PLANNER();

@@ -6,33 +6,52 @@
 
 #include "commands.hpp"
 #include "data_view.hpp"
+#include "plan_view.hpp"
 #include "progress.hpp"
 #include "terminal.hpp"
 
 namespace cli {
 namespace {
 
-/// Calls `use(trainer, progress)` with the Trainer that the request's device and precision name.
-template <class Use>
-void with_trainer(Request& request, const Use& use) {
+/// What every command that reads a model starts with. It sends the request's messages to `progress`.
+struct Session {
   Progress progress;
-  request.options.log = [&](std::string_view message) { progress.say(message); };
-  request.options.download_progress = [&](const lathe::DownloadProgress& state) { progress.download(state); };
-  lathe::with_policies(request.policies, [&]<class D, class P, class Par>(lathe::Triple<D, P, Par>) {
-    const lathe::Runtime runtime({.threads = request.threads});
-    lathe::Trainer<D, P, Par> trainer(request.options);
-    use(trainer, progress);
-  });
-}
+  lathe::Runtime runtime;
 
-template <class Trainer>
-auto load(const Trainer& trainer, const Request& request) {
-  if (request.adapter) return trainer.load(request.model, *request.adapter);
-  return request.lora ? trainer.load(request.model, *request.lora) : trainer.load(request.model);
+  explicit Session(Request& request) : runtime({.threads = request.threads}) {
+    request.options.log = [this](std::string_view message) { progress.say(message); };
+    request.options.download_progress = [this](const lathe::DownloadProgress& state) {
+      progress.download(state);
+    };
+  }
+};
+
+/// Calls `use(trainer)` with the Trainer that `policies` name.
+template <class Use>
+void with_trainer(const lathe::PolicyNames& policies, const Request& request, const Use& use) {
+  lathe::with_policies(policies, [&]<class D, class P, class Par>(lathe::Triple<D, P, Par>) {
+    lathe::Trainer<D, P, Par> trainer(request.options);
+    use(trainer);
+  });
 }
 
 lathe::Dataset open_data(const std::string& path, const Request& request) {
   return lathe::Dataset::open(path, {request.options.skip_bad_rows, request.options.log});
+}
+
+lathe::Plan plan_training(const Request& request) {
+  const lathe::Planner planner(request.options, request.policies);
+  // The data comes first: a bad line is found sooner than a tokenizer is downloaded.
+  const lathe::Dataset data = open_data(request.data, request);
+  std::optional<lathe::Dataset> held_out;
+  if (request.eval_data) held_out = open_data(*request.eval_data, request);
+  return planner.training(request.model, request.method, data, held_out);
+}
+
+/// Of the choices for `eval` and `generate`, only this one changes the result.
+void report_precision(const lathe::Plan& plan, const Request& request) {
+  if (plan.fits && plan.precision.value != lathe::fp32::name)
+    request.options.log("precision " + plan.precision.value + ": " + plan.precision.reason);
 }
 
 void print(const lathe::Json& line) {
@@ -69,14 +88,14 @@ void print_preview(const lathe::Preview& preview, const Request& request) {
 }  // namespace
 
 void train(Request request) {
-  with_trainer(request, [&](auto& trainer, Progress& progress) {
-    // The data comes first: a bad line is found sooner than a model is downloaded.
-    const lathe::Dataset data = open_data(request.data, request);
-    std::optional<lathe::Dataset> held_out;
-    if (request.eval_data) held_out = open_data(*request.eval_data, request);
-    auto model = load(trainer, request);
-    trainer.on_step([&](const lathe::StepMetrics& step) { progress.step(step); });
-    const lathe::TrainResult result = trainer.fit(model, data, held_out);
+  Session session(request);
+  // Any Trainer refuses an output folder that is in use, and that should not wait for the plan.
+  with_trainer(request.policies, request, [](const auto& /*trainer*/) {});
+  const lathe::Plan planned = plan_training(request);
+  with_trainer(planned.policies(), request, [&](auto& trainer) {
+    auto model = trainer.load(planned);
+    trainer.on_step([&](const lathe::StepMetrics& step) { session.progress.step(step); });
+    const lathe::TrainResult result = trainer.fit(model, planned);
 
     if (result.after)
       std::cout << "held-out loss: " << fixed(result.before->loss, 4) << " -> "
@@ -86,10 +105,25 @@ void train(Request request) {
   });
 }
 
+void plan(Request request) {
+  Session session(request);
+  const lathe::Plan planned = plan_training(request);
+  if (request.json) {
+    print(plan_json(planned));
+  } else {
+    std::cout << printable(describe(planned)) << '\n';
+  }
+  planned.require_fit();
+}
+
 void eval(Request request) {
-  with_trainer(request, [&](const auto& trainer, Progress& /*progress*/) {
-    const lathe::Dataset data = open_data(request.data, request);
-    const lathe::Evaluation result = trainer.evaluate(load(trainer, request), data);
+  Session session(request);
+  const lathe::Planner planner(request.options, request.policies);
+  const lathe::Plan planned =
+      planner.evaluation(request.model, request.method, open_data(request.data, request));
+  report_precision(planned, request);
+  with_trainer(planned.policies(), request, [&](const auto& trainer) {
+    const lathe::Evaluation result = trainer.evaluate(trainer.load(planned), planned);
     if (request.json)
       return print({{"loss", result.loss}, {"perplexity", result.perplexity()}, {"tokens", result.tokens}});
     std::cout << "loss " << fixed(result.loss, 6) << "\nperplexity " << fixed(result.perplexity(), 4)
@@ -105,8 +139,15 @@ void generate(Request request) {
       std::cout << (guards ? printable(piece) : std::string(piece)) << std::flush;
     };
   }
-  with_trainer(request, [&](const auto& trainer, Progress& /*progress*/) {
-    const auto model = load(trainer, request);
+  Session session(request);
+  const std::string longest =
+      request.system.value_or("") +
+      std::ranges::max(request.prompts, {}, [](const std::string& text) { return text.size(); });
+  const lathe::Plan planned = lathe::Planner(request.options, request.policies)
+                                  .generation(request.model, request.method, longest, options);
+  report_precision(planned, request);
+  with_trainer(planned.policies(), request, [&](const auto& trainer) {
+    const auto model = trainer.load(planned);
     for (const std::string& prompt : request.prompts) {
       const auto turn = [](const char* role, const std::string& text) {
         return lathe::Json{{"role", role}, {"content", text}};
@@ -130,9 +171,20 @@ void generate(Request request) {
 
 void show_data(Request request) {
   if (request.rows && *request.rows < 0) throw lathe::InputError("--rows must be at least 0");
-  with_trainer(request, [&](const auto& trainer, Progress& /*progress*/) {
-    print_preview(trainer.preview(request.model, open_data(request.data, request), request.adapter), request);
+  Session session(request);
+  std::optional<lathe::Adapter> adapter;
+  if (const auto* given = std::get_if<lathe::Adapter>(&request.method)) adapter = *given;
+  with_trainer(request.policies, request, [&](const auto& trainer) {
+    print_preview(trainer.preview(request.model, open_data(request.data, request), adapter), request);
   });
+}
+
+void devices(Request request) {
+  Session session(request);
+  const lathe::Machine machine = lathe::this_machine();
+  const lathe::Choices choices = lathe::default_choices(machine);
+  if (request.json) return print(machine_json(machine, choices));
+  std::cout << printable(machine_text(machine, choices));
 }
 
 }  // namespace cli

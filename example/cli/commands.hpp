@@ -12,8 +12,7 @@ namespace cli {
 
 struct Request {
   std::string model;
-  std::optional<lathe::Adapter> adapter;
-  std::optional<lathe::Lora> lora;  // a new one
+  lathe::Method method;
   std::string data;
   std::optional<std::string> eval_data;
   lathe::TrainOptions options;
@@ -31,8 +30,10 @@ struct Request {
 };
 
 void train(Request request);
+void plan(Request request);
 void eval(Request request);
 void generate(Request request);
 void show_data(Request request);
+void devices(Request request);
 
 }  // namespace cli

@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
+#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -99,13 +101,52 @@ CLI::Option* add_setting(CLI::App& app, std::string_view name, Value& value, std
   }
 }
 
+/// A setting that stays unset when the word is "auto".
+template <class Value>
+void add_automatic(CLI::App& app, std::string_view name, std::optional<Value>& value,
+                   std::string_view description) {
+  const std::string flag = "--" + with_dashes(name);
+  const auto parse = [&value, flag](const std::string& word) {
+    value.reset();
+    if (word != "auto") parse_into(value, flag, word);
+  };
+  app.add_option_function<std::string>(flag, parse, std::string(description))
+      ->type_name("auto|" + type_name(value))
+      ->take_last();
+}
+
+/// 6GiB, 1.5G, 500MB or a number of bytes. A letter alone is a power of 1024, as it is for Docker and Slurm.
+inline std::int64_t parse_size(const std::string& flag, const std::string& word) {
+  double count = 0;
+  const auto read = std::from_chars(word.data(), word.data() + word.size(), count);
+  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(read.ptr));
+  const std::size_t power = unit.empty() ? 0 : std::string_view("kmgt").find(unit.front()) + 1;
+  if (power > 0) unit.erase(0, 1);
+  const double bytes = count * std::pow(unit == "b" ? 1000.0 : 1024.0, static_cast<double>(power));
+  const bool has_unit = unit.empty() || unit == "b" || (power > 0 && unit == "ib");
+  if (read.ec == std::errc{} && has_unit && bytes >= 1 && bytes < 0x1p62)
+    return static_cast<std::int64_t>(bytes);
+  throw lathe::InputError(flag + " takes a size such as 6GiB or 500MB, got '" + word + "'");
+}
+
+inline void add_size(CLI::App& app, std::string_view name, std::optional<std::int64_t>& bytes,
+                     std::string_view description) {
+  const std::string flag = "--" + with_dashes(name);
+  app.add_option_function<std::string>(
+         flag, [&bytes, flag](const std::string& word) { bytes = parse_size(flag, word); },
+         std::string(description))
+      ->type_name("SIZE")
+      ->take_last();
+}
+
 /// The flag that was probably meant: by other trainers' name for it, as part of a longer one, or misspelt.
 inline std::string nearest_flag(const std::string& wrong, std::vector<std::string> known) {
   static const std::map<std::string, std::string> elsewhere{
-      {"--lr", "--learning-rate"},      {"--bf16", "--precision"},
-      {"--fp16", "--precision"},        {"--max-seq-length", "--max-length"},
-      {"--cutoff-len", "--max-length"}, {"--train-file", "--data"},
-      {"--use-peft", "--method"}};
+      {"--lr", "--learning-rate"},         {"--bf16", "--precision"},
+      {"--fp16", "--precision"},           {"--max-seq-length", "--max-length"},
+      {"--cutoff-len", "--max-length"},    {"--train-file", "--data"},
+      {"--use-peft", "--method"},          {"--gradient-checkpointing", "--recompute"},
+      {"--load-in-4bit", "--quantization"}};
   std::erase(known, "--help");
   if (const auto hint = elsewhere.find(wrong);
       hint != elsewhere.end() && std::ranges::count(known, hint->second) > 0) {

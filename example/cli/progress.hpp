@@ -38,6 +38,7 @@ class Progress {
 
   void step(const lathe::StepMetrics& step) {
     seconds_ += step.seconds;
+    useful_seconds_ += step.mfu * step.seconds;
     tokens_ += step.tokens;
     if (step.evaluation) {
       say("held-out loss at step " + std::to_string(step.step) + ": " + fixed(step.evaluation->loss, 4));
@@ -46,7 +47,8 @@ class Progress {
     const double left = seconds_ / step.step * (step.total_steps - step.step);
     show(static_cast<double>(step.step) / step.total_steps, is_last,
          "step " + std::to_string(step.step) + '/' + std::to_string(step.total_steps) + "  loss " +
-             fixed(step.loss, 4) + "  " + fixed(tokens_ / seconds_, 0) + " tokens/s  " +
+             fixed(step.loss, 4) + "  " + fixed(tokens_ / seconds_, 0) + " tokens/s  MFU " +
+             fixed(100 * useful_seconds_ / seconds_, 0) + "%  " +
              (is_last ? clock_time(seconds_) : clock_time(left) + " left"));
   }
 
@@ -83,6 +85,7 @@ class Progress {
   bool is_drawn_ = false;
   Clock::time_point next_{};
   double seconds_ = 0;
+  double useful_seconds_ = 0;  // what the steps would take at the device's peak
   lathe::Index tokens_ = 0;
 };
 

@@ -5,8 +5,10 @@
 #include <lathe/train/trainer.hpp>
 
 // To compile the kernels and models once in a program of many files, define LATHE_EXTERN_TEMPLATES in all but
-// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32); for each precision that it uses.
+// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32); for each precision that it uses,
+// and LATHE_INSTANTIATE_PLANNER(); once.
 #define LATHE_INSTANTIATE(Device, Precision) LATHE_DETAIL_INSTANTIATE(template, Device, Precision)
+#define LATHE_INSTANTIATE_PLANNER() template class lathe::detail::BasicPlanner<lathe::MetaBackend>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LATHE_DETAIL_INSTANTIATE(keywords, D, P)                                                          \
@@ -21,6 +23,7 @@
 // NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef LATHE_EXTERN_TEMPLATES
+extern LATHE_INSTANTIATE_PLANNER();
 LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp32);
 LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::bf16);
 LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp16);

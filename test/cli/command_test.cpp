@@ -73,13 +73,15 @@ class Command : public testing::Test {
 TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
   const Outcome trained =
       succeed(train + "--lora_r=4 --max_steps 6 --learning-rate 1e-2 --eval-data rows.jsonl");
-  EXPECT_THAT(trained.err, testing::ContainsRegex("step 1/6  loss [0-9.]+  [0-9]+ tokens/s  [0-9:]+ left"));
+  EXPECT_THAT(trained.err,
+              testing::ContainsRegex("step 1/6  loss [0-9.]+  [0-9]+ tokens/s  MFU [0-9]+%  [0-9:]+ left"));
   EXPECT_THAT(trained.out, HasSubstr("saved the adapter in out"));
 
   const auto steps = json_lines(file_text(here / "out/metrics.jsonl"));
   ASSERT_EQ(steps.size(), 6U);
   EXPECT_EQ(steps[0]["step"], 1);
-  for (const char* key : {"loss", "grad_norm", "learning_rate", "tokens_per_second", "peak_memory_bytes"}) {
+  for (const char* key : {"loss", "grad_norm", "learning_rate", "tokens_per_second", "mfu", "flops",
+                          "executed_flops", "peak_memory_bytes"}) {
     EXPECT_GT(steps[0].at(key).get<double>(), 0) << key;
   }
   const Json evaluated =
@@ -127,7 +129,8 @@ TEST_F(Command, TheInstructionSetCanBeCapped) {
 TEST_F(Command, GeneratesTheReferenceTokens) {
   const Json want = read_json(fixture("models/llama/reference/values.json"));
   const std::string generate =
-      "generate --model model --raw --max-new-tokens 24 --prompt '" + want["prompt"].get<std::string>() + "'";
+      "generate --model model --precision fp32 --raw --max-new-tokens 24 --prompt '" +
+      want["prompt"].get<std::string>() + "'";
   const Json got = Json::parse(succeed(generate + " --json").out);
   EXPECT_EQ(got["ids"], want["greedy_ids"]);
   EXPECT_EQ(succeed(generate).out, got["text"].get<std::string>() + "\n");
@@ -139,6 +142,82 @@ TEST_F(Command, DataShowsTheTrainedTokensWithoutWeights) {
               HasSubstr("assistant\n⟦Ash, \\x1b[2J always.<|im_end|>⟧"));
   EXPECT_EQ(json_lines(succeed("data --model model --data rows.jsonl --jsonl").out),
             json_lines(file_text(here / "rows.jsonl")));
+}
+
+TEST_F(Command, DevicesReportsTheCpuAndWhatAutoTakes) {
+  const auto devices = [&](const std::string& environment) {
+    return Json::parse(
+        run("devices --json", LATHE_COMMAND, "env -u OMP_NUM_THREADS -u KOKKOS_NUM_THREADS " + environment)
+            .out);
+  };
+  const Json plain = devices("");
+  const Json& cpu = plain["devices"][0];
+  EXPECT_EQ(cpu["kind"], "cpu");
+  EXPECT_EQ(plain["precision"], cpu["computes_bf16"] == true ? "bf16" : "fp32");
+  EXPECT_LE(plain["threads"], cpu["physical_cores"]);
+  EXPECT_LE(cpu["available_memory_bytes"], cpu["memory_bytes"]);
+  EXPECT_EQ(devices("LATHE_MAX_ISA=portable")["precision"], "fp32");
+  EXPECT_EQ(devices("OMP_NUM_THREADS=3")["threads"], 3);
+  EXPECT_EQ(devices("KOKKOS_NUM_THREADS=5")["threads"], 5);
+  EXPECT_EQ(devices("OMP_PROC_BIND=spread OMP_PLACES=threads")["threads"], plain["threads"]);
+  EXPECT_THAT(succeed("devices").out, HasSubstr(cpu["name"].get<std::string>()));
+}
+
+TEST_F(Command, PlanNeedsNoWeightsAndTrainMakesTheSameChoices) {
+  const std::string options = "--model model --data rows.jsonl --max-steps 1 --threads 3 --recompute auto ";
+  const Outcome trained = run("train --output-dir out " + options, LATHE_COMMAND, "OMP_NUM_THREADS=2");
+  fs::remove(here / "model/model.safetensors");
+  const Json plan = Json::parse(succeed("plan --json " + options).out);
+  const Json settings = read_json(here / "out/lathe_settings.json");
+  EXPECT_EQ(plan["threads"], 3);
+  for (const char* key : {"device", "precision", "threads", "micro_batch_tokens", "recompute"}) {
+    EXPECT_EQ(plan.at(key), settings.at(key)) << key;
+    EXPECT_THAT(trained.err, HasSubstr(plan["reasons"].at(key).get<std::string>()));
+  }
+  EXPECT_THAT(succeed("plan " + options).out, HasSubstr("planned peak"));
+  for (const auto& [size, bytes] :
+       {std::pair<std::string, double>{"1.5GiB", 0x1.8p30}, {"900mb", 9e8}, {"2G", 0x1p31}})
+    EXPECT_EQ(
+        Json::parse(succeed("plan --json --max-memory " + size + ' ' + options).out)["max_memory_bytes"],
+        bytes);
+}
+
+TEST_F(Command, RefusesWhatCannotFitBeforeItLooksForWeights) {
+  fs::remove(here / "model/model.safetensors");
+  Json config = read_json(here / "model/config.json");
+  config["intermediate_size"] = 1 << 21;  // 3 GiB of weights
+  write_json(here / "model/config.json", config);
+  here.write("rows.jsonl", R"({"input_ids": [1, 2], "labels": [1, 2]})");
+  expect_refusal(train + "--max-memory 10GiB", {"not enough memory", "--method lora"});
+  expect_refusal("eval --model model --data rows.jsonl --max-memory 1GiB", {"--quantization nf4"});
+  expect_refusal("generate --model model --prompt Hi --max-memory 100MB", {"not enough memory"});
+  const Outcome plan = run("plan --model model --data rows.jsonl --max-memory 10GiB --json");
+  EXPECT_EQ(plan.status, 2);
+  EXPECT_EQ(Json::parse(plan.out)["fits"], false);
+}
+
+TEST_F(Command, TrainsQloraThatEvalReproducesOnTheSameQuantisedWeights) {
+  const Outcome trained = succeed(train +
+                                  "--quantization sym_int4 --precision bf16 --recompute blocks --profile "
+                                  "--max-steps 2 --learning-rate 1e-2 --eval-data rows.jsonl");
+  EXPECT_THAT(trained.err, HasSubstr("ms/step"));
+  const Json settings = read_json(here / "out/lathe_settings.json");
+  EXPECT_EQ(settings["method"], "qlora");
+  EXPECT_EQ(settings["quantization"], "sym_int4");
+  EXPECT_EQ(settings["recompute"], "blocks");
+
+  const auto loss = [&](const std::string& flags) {
+    return Json::parse(
+        succeed("eval --model model --data rows.jsonl --precision bf16 --json " + flags).out)["loss"];
+  };
+  const Json want = json_lines(file_text(here / "out/metrics.jsonl")).back()["eval_loss"];
+  EXPECT_EQ(loss("--adapter out --quantization sym_int4"), want);
+  EXPECT_NE(loss("--adapter out"), want);
+  EXPECT_NE(loss("--quantization nf4"), loss(""));
+
+  succeed(train + "--method qlora --max-steps 1 --overwrite-output-dir");
+  EXPECT_EQ(read_json(here / "out/lathe_settings.json")["quantization"], "nf4");
+  EXPECT_FALSE(fs::exists(here / "out/profile.json"));
 }
 
 TEST_F(Command, RefusesAMissingModel) {
@@ -180,6 +259,13 @@ TEST_F(Command, RefusesWrongOptions) {
   expect_refusal(train + "--lr-scheduler-type cos", {"cosine"});
   expect_refusal(train + "--method full --lora-r 8", {"--lora-r", "no effect"});
   expect_refusal(train + "--device cuda", {"cuda", "cpu/fp32/single"});
+  expect_refusal(train + "--precision fp8", {"fp8", "cpu/bf16/single"});
+  expect_refusal(train + "--method lora --quantization nf4", {"--quantization", "--method qlora"});
+  expect_refusal(train + "--quantization nf3", {"nf4, sym_int4"});
+  expect_refusal(train + "--recompute all", {"none, cheap, blocks"});
+  expect_refusal(train + "--micro-batch-tokens 0", {"micro_batch_tokens"});
+  for (const char* size : {"lots", "6XB", "0", "-1GB", "1e30", "nan", "5iB"})
+    expect_refusal(train + "--max-memory=" + size, {"--max-memory", "6GiB"});
   expect_refusal(train + "stray", {"stray"});
 }
 
@@ -207,7 +293,7 @@ TEST_F(Command, ReportsARowThatTruncationEmpties) {
 
 TEST_F(Command, TheManualNamesEveryOption) {
   const std::string manual = file_text(fixture("../../docs/command.md"));
-  for (const std::string command : {"train", "eval", "generate", "data"}) {
+  for (const std::string command : {"train", "plan", "eval", "generate", "data"}) {
     std::istringstream help(succeed(command + " --help").out);
     int flags = 0;
     for (std::string line; std::getline(help, line);) {

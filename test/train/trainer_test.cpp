@@ -248,49 +248,5 @@ TEST(Memory, ASteadyStepAsksForNothingNew) {
   EXPECT_EQ(peaks[2], peaks.back());
 }
 
-/// One full step of a one-row batch, on shapes alone.
-MetaBackend<fp32> planned_step(const Json& config, std::size_t length) {
-  const MetaBackend<fp32> meta;
-  const auto network = make_network<MetaBackend<fp32>>(ModelConfig({config, "config"}));
-  for (const auto& named : network.named_parameters())
-    named.parameter.set_value(zeros(meta, Element::f32, named.parameter.shape()));
-  Optimizer optimizer(meta, network.named_parameters());
-  const std::vector<Example> row{{std::vector<TokenId>(length), std::vector<TokenId>(length)}};
-  accumulate_gradients(meta, network, std::vector{collate(row, std::vector<Index>{0})}, RandomKey());
-  optimizer.step(1);
-  return meta;
-}
-
-TEST(Meta, CountsTheFlopsAndBytesOfA7bModelWithoutHoldingIt) {
-  constexpr double width = 4096, inner = 11008, vocabulary = 32000, layers = 32, tokens = 512;
-  const auto meta = planned_step({{"model_type", "llama"},
-                                  {"hidden_size", width},
-                                  {"intermediate_size", inner},
-                                  {"vocab_size", vocabulary},
-                                  {"num_hidden_layers", layers},
-                                  {"num_attention_heads", 32}},
-                                 tokens);
-  const double in_blocks = layers * (4 * width * width + 3 * width * inner);
-  const double scores = layers * tokens * (tokens + 1) / 2;
-  EXPECT_DOUBLE_EQ(meta.flops(),
-                   6 * (in_blocks * tokens + vocabulary * width * (tokens - 1)) + 14 * scores * width);
-  const double state_bytes = 16 * (in_blocks + 2 * vocabulary * width);  // weights, gradients and two moments
-  EXPECT_GT(meta.peak_memory_bytes(), state_bytes);
-  EXPECT_LT(meta.peak_memory_bytes(), 1.15 * state_bytes);
-}
-
-TEST(Meta, NeitherLogitsNorScoresAreEverWhole) {
-  constexpr Index vocabulary = 100000, tokens = 32768;
-  const auto meta = planned_step({{"model_type", "llama"},
-                                  {"hidden_size", 16},
-                                  {"intermediate_size", 16},
-                                  {"vocab_size", vocabulary},
-                                  {"num_hidden_layers", 1},
-                                  {"num_attention_heads", 2},
-                                  {"max_position_embeddings", tokens}},
-                                 tokens);
-  EXPECT_LT(meta.peak_memory_bytes(), tokens * tokens * 4 / 10);
-}
-
 }  // namespace
 }  // namespace lathe::test

@@ -20,11 +20,16 @@ struct StepMetrics {
   Index total_steps = 0;
   double epoch = 0;      ///< how many are done
   double loss = 0;       ///< the mean over the step's target tokens, before its update
-  double grad_norm = 0;  ///< before clipping
+  double grad_norm = 0;  ///< before clipping; not finite in a skipped step
   double learning_rate = 0;
   Index tokens = 0;  ///< all that the step's rows hold; there is no padding
   double seconds = 0;
   Index peak_memory_bytes = 0;
+  double flops = 0;  ///< that the step needs: none for frozen weights' gradients, or for recomputation
+  double executed_flops = 0;
+  double mfu = 0;                          ///< `flops` each second, as a share of the device's peak
+  std::optional<float> loss_scale{};       ///< in fp16, the one that this step used
+  bool skipped = false;                    ///< fp16's gradients overflowed, so the step changed no weight
   std::optional<Evaluation> evaluation{};  ///< after the update, if one was due
 
   double tokens_per_second() const { return tokens / seconds; }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 #include <string_view>
+#include <variant>
 
 #include <boost/hana/for_each.hpp>
 #include <boost/hana/tuple.hpp>
@@ -66,6 +67,10 @@ struct Adapter {
   std::optional<double> dropout{};             ///< replaces the adapter's own lora_dropout
   std::optional<Quantization> quantization{};  ///< of the frozen weights beneath it
 };
+
+/// How a model is loaded: to train every weight (the default), with a new LoRA, with an existing adapter, or
+/// in four bits for use as it is.
+using Method = std::variant<std::monostate, Lora, Adapter, Quantized>;
 
 namespace detail {
 

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdlib>
+#include <iterator>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,19 +11,46 @@
 
 #include <Kokkos_Core.hpp>
 
+#include <lathe/backend/cpu/machine.hpp>
 #include <lathe/core/error.hpp>
+#include <lathe/train/detail/decide.hpp>
 
 namespace lathe {
 
 struct RuntimeOptions {
   static constexpr int max_threads = 4096;
 
-  /// By default, OpenMP's choice: OMP_NUM_THREADS, or one for each processor that the process may use.
+  /// By default, KOKKOS_NUM_THREADS or OMP_NUM_THREADS. Without those, one for each physical core within the
+  /// affinity mask and the cgroup's quota.
   std::optional<int> threads{};
 };
 
+namespace detail {
+
+inline std::string why_these_threads = "the program started Kokkos with them";
+inline std::optional<Choice<bool>> runtime_interleaving;
+
+/// What a running Kokkos has settled.
+inline FixedChoices runtime_choices() {
+  if (!Kokkos::is_initialized()) return {};
+  return {.threads = Choice<int>{Kokkos::DefaultHostExecutionSpace().concurrency(), why_these_threads},
+          .interleave_memory = runtime_interleaving};
+}
+
+/// The argument or variable from which Kokkos will take the thread count by itself.
+inline const char* thread_setting(const std::vector<std::string>& words) {
+  constexpr const char* flag = "--kokkos-num-threads";
+  if (std::ranges::any_of(words, [](const std::string& word) { return word.starts_with(flag); })) return flag;
+  for (const char* name : {"KOKKOS_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return name;
+  }
+  return nullptr;
+}
+
+}  // namespace detail
+
 /// Make one first in `main`, so that it outlives every trainer and model. It leaves alone a Kokkos that the
-/// caller started.
+/// caller started. On several NUMA nodes it interleaves the process's memory, unless a policy is set already.
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {}) : Runtime(0, nullptr, options) {}
@@ -39,9 +68,24 @@ class Runtime {
 
     // Kokkos would warn that OMP_PROC_BIND is unset. Tasks go to whichever thread is free, so it need not be.
     std::vector<std::string> words{"lathe", "--kokkos-disable-warnings"};
-    if (options.threads) words.push_back(detail::cat("--kokkos-num-threads=", *options.threads));
     std::copy_if(argv, argv + argc, std::back_inserter(words),
                  [](std::string_view word) { return word.starts_with("--kokkos-"); });
+
+    const Machine machine = this_machine();
+    auto threads =
+        options.threads ? Choice<int>{*options.threads, detail::as_asked} : detail::choose_threads(machine);
+    if (const char* setting = detail::thread_setting(words); setting != nullptr && !options.threads) {
+      threads.reason = detail::cat("from ", setting);
+    } else {
+      words.push_back(detail::cat("--kokkos-num-threads=", threads.value));
+    }
+    detail::why_these_threads = threads.reason;
+
+    // Before the threads start, since they inherit the policy.
+    auto& interleaving = detail::runtime_interleaving = detail::choose_interleaving(machine, threads.value);
+    if (interleaving && interleaving->value && !detail::interleave_memory(machine.numa_nodes))
+      interleaving = Choice<bool>{false, "the system refused set_mempolicy"};
+
     std::vector<char*> pointers(words.size() + 1);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
     int count = static_cast<int>(words.size());

@@ -5,11 +5,15 @@
 #include <cstring>
 #include <fstream>
 #include <iomanip>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
 
 #include <lathe/io/json.hpp>
+#include <lathe/model/detail/recipe.hpp>
+#include <lathe/train/choices.hpp>
+#include <lathe/train/detail/check_options.hpp>
 #include <lathe/train/detail/output_folder.hpp>
 #include <lathe/train/metrics.hpp>
 #include <lathe/train/options.hpp>
@@ -38,6 +42,32 @@ void add_settings(Json& settings, const Options& options) {
   });
 }
 
+inline double peak_learning_rate(const TrainOptions& options, bool has_lora) {
+  return options.learning_rate.value_or(has_lora ? 2e-4 : 5e-5);
+}
+
+/// The options, with every one that was left open as it was settled.
+inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, const TrainOptions& options,
+                         const Choices& choices, std::string_view parallelism, Index max_positions) {
+  Json all{{"format_version", settings_format_version},
+           {"model", model},
+           {"method", !recipe.lora            ? "full"
+                      : recipe.is_quantized() ? "qlora"
+                                              : "lora"},
+           {"quantization", setting_json(recipe.quantization)},
+           {"device", choices.device.value},
+           {"precision", choices.precision.value},
+           {"parallel", parallelism},
+           {"threads", choices.threads.value}};
+  add_settings(all, options);
+  if (recipe.lora) add_settings(all, *recipe.lora);
+  all["learning_rate"] = peak_learning_rate(options, recipe.lora.has_value());
+  all["max_length"] = max_length_for(options, max_positions);
+  all["micro_batch_tokens"] = choices.micro_batch_tokens.value;
+  all["recompute"] = setting_json(choices.recompute.value);
+  return all;
+}
+
 template <class Model>
 std::string describe_run(const Model& model, Index rows, const Schedule& schedule) {
   Index all = 0, trained = 0;
@@ -61,16 +91,22 @@ class RunRecord {
         settings_(std::move(settings)) {
     make_folder(folder);
     std::error_code none_to_keep;
-    if (fs::exists(folder / settings_file, none_to_keep) && !fs::exists(earlier_, none_to_keep)) {
+    replaces_a_result_ = fs::exists(folder / settings_file, none_to_keep);
+    if (replaces_a_result_ && !fs::exists(earlier_, none_to_keep)) {
       fs::rename(path_, earlier_, none_to_keep);
     }
     file_.open(path_);
     check();
   }
 
-  void result_is_saved() const {
+  void result_is_saved(const std::optional<Json>& profile) const {
     write_json(folder_ / settings_file, settings_);
     std::error_code none_was_kept;
+    if (profile) {
+      write_json(folder_ / profile_file, *profile);
+    } else if (replaces_a_result_) {
+      fs::remove(folder_ / profile_file, none_was_kept);
+    }
     fs::remove(earlier_, none_was_kept);
   }
 
@@ -80,11 +116,15 @@ class RunRecord {
     line["step"] = step.step;
     line["epoch"] = step.epoch;
     line["loss"] = step.loss;
-    line["grad_norm"] = step.grad_norm;
+    line["grad_norm"] = step.skipped ? Json() : Json(step.grad_norm);
     line["learning_rate"] = step.learning_rate;
     line["tokens"] = step.tokens;
     line["tokens_per_second"] = step.tokens_per_second();
+    line["mfu"] = step.mfu;
+    line["flops"] = step.flops;
+    line["executed_flops"] = step.executed_flops;
     line["peak_memory_bytes"] = step.peak_memory_bytes;
+    if (step.loss_scale) line["loss_scale"] = *step.loss_scale;
     if (step.evaluation) line["eval_loss"] = step.evaluation->loss;
     file_ << line.dump() << '\n' << std::flush;
     check();
@@ -96,10 +136,12 @@ class RunRecord {
   }
 
   static constexpr const char* settings_file = "lathe_settings.json";
+  static constexpr const char* profile_file = "profile.json";
 
   fs::path folder_, path_, earlier_;
   Json settings_;
   std::ofstream file_;
+  bool replaces_a_result_ = false;
 };
 
 }  // namespace lathe::detail

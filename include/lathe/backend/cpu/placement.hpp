@@ -1,0 +1,75 @@
+// Asks the system where this process may run, and tells it where to put the process's memory.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <numeric>
+#include <set>
+#include <thread>
+#include <vector>
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+#ifdef __linux__
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
+
+namespace lathe::detail {
+
+/// The logical CPUs of the affinity mask, ascending.
+inline std::vector<int> allowed_cpus() {
+  std::set<int> cpus;
+#ifdef _OPENMP
+  // Under OMP_PROC_BIND this thread is pinned before main starts, and only OpenMP knows the earlier mask.
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> members(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, members.data());
+    cpus.insert(members.begin(), members.end());
+  }
+#endif
+#ifdef __linux__
+  std::array<cpu_set_t, 8> mask{};  // one holds 1,024 CPUs
+  if (cpus.empty() && sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
+    for (int cpu = 0; cpu < std::ssize(mask) * CPU_SETSIZE; ++cpu) {
+      if (CPU_ISSET_S(cpu, sizeof mask, mask.data())) cpus.insert(cpu);
+    }
+  }
+#endif
+  if (!cpus.empty()) return {cpus.begin(), cpus.end()};
+  std::vector<int> all(std::max(1U, std::thread::hardware_concurrency()));
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+/// Whether numactl, or the program itself, has said where memory goes.
+inline bool has_memory_policy() {
+#ifdef __linux__
+  int mode = 0;  // MPOL_DEFAULT
+  return syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL) == 0 && mode != 0;
+#else
+  return false;
+#endif
+}
+
+/// Deals the pages that this thread, and those it starts later, touch from now on over `nodes`. Returns false
+/// if the system refuses, as Docker does by default.
+inline bool interleave_memory([[maybe_unused]] const std::vector<int>& nodes) {
+#ifdef __linux__
+  constexpr int interleave = 3;  // MPOL_INTERLEAVE, whose header comes with libnuma
+  constexpr unsigned long bits = std::numeric_limits<unsigned long>::digits;
+  std::vector<unsigned long> mask;
+  for (const int node : nodes) {
+    mask.resize(std::max<std::size_t>(mask.size(), node / bits + 1));
+    mask[node / bits] |= 1UL << (node % bits);
+  }
+  return syscall(SYS_set_mempolicy, interleave, mask.data(), mask.size() * bits + 1) == 0;
+#else
+  return false;
+#endif
+}
+
+}  // namespace lathe::detail

@@ -1,0 +1,35 @@
+// The hardware, as far as this process may use it. It is plain data, so a test can describe any machine.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lathe/core/shape.hpp>
+
+namespace lathe {
+
+struct DeviceInfo {
+  std::string kind = "cpu";  ///< a device tag's name
+  std::string name{};
+  Index memory_bytes = 0;     ///< installed
+  Index available_bytes = 0;  ///< the most that this process can hold, with what it holds already
+  std::string available_reason = "free or reclaimable";  ///< what sets `available_bytes`
+  bool computes_bf16 = false;
+  int cuda_capability = 0;  ///< 75 for 7.5, and 0 on other devices
+};
+
+struct Machine {
+  DeviceInfo cpu{};
+  std::string instruction_set{};
+  int logical_cores = 1;  ///< both counts are within the process's affinity mask
+  int physical_cores = 1;
+  std::optional<double> cpu_quota{};  ///< how many CPUs' worth of time the cgroup allows
+  std::vector<int> numa_nodes{};      ///< those where the process may both run and allocate
+  bool has_memory_policy = false;     ///< such as numactl sets
+  Index resident_bytes = 0;           ///< what the process holds already
+
+  std::vector<DeviceInfo> accelerators{};  ///< those that this build can use, best first
+};
+
+}  // namespace lathe

@@ -1,0 +1,81 @@
+// How a run uses the machine, and why.
+#pragma once
+
+#include <iomanip>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <string_view>
+
+#include <lathe/autograd/recompute.hpp>
+#include <lathe/core/error.hpp>
+#include <lathe/core/shape.hpp>
+
+namespace lathe {
+
+template <class Value>
+struct Choice {
+  Value value{};
+  std::string reason{};
+};
+
+/// The bytes at a run's peak.
+struct MemoryEstimate {
+  Index weights = 0;
+  Index gradients = 0;
+  Index optimizer = 0;
+  Index activations = 0;  ///< beyond the room that they share with the gradients, and with the arena's holes
+  Index process = 0;      ///< the program, the tokenizer, the data and the threads' scratch
+
+  Index peak_bytes() const { return weights + gradients + optimizer + activations + process; }
+};
+
+struct Choices {
+  Choice<std::string> device{}, precision{};
+  Choice<int> threads{};
+  std::optional<Choice<bool>> interleave_memory{};  ///< only where there are several NUMA nodes
+  Choice<Index> micro_batch_tokens{};
+  Choice<Recompute> recompute{};
+  Choice<Index> max_memory{};
+  MemoryEstimate memory{};
+  bool fits = true;  ///< if not, these are the choices that come nearest
+};
+
+/// "1.50 GiB", or "640 MiB".
+inline std::string memory_text(Index bytes) {
+  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
+  if (mebibytes >= 1024) return detail::cat(std::fixed, std::setprecision(2), mebibytes / 1024, " GiB");
+  return detail::cat(std::fixed, std::setprecision(mebibytes < 10 ? 1 : 0), mebibytes, " MiB");
+}
+
+namespace detail {
+template <class Enum>
+std::string_view word_for(Enum value) {
+  return value_names(value).at(static_cast<std::size_t>(value));
+}
+}  // namespace detail
+
+/// A line for each choice with its reason, and one for the planned peak. It has no final newline.
+inline std::string describe(const Choices& choices) {
+  std::ostringstream text;
+  const auto line = [&](const char* name, const auto& value, const std::string& reason) {
+    text << (text.tellp() > 0 ? "\n" : "") << std::left << std::setw(20) << name << std::setw(11) << value
+         << ' ' << reason;
+  };
+  line("device", choices.device.value, choices.device.reason);
+  line("precision", choices.precision.value, choices.precision.reason);
+  line("threads", choices.threads.value, choices.threads.reason);
+  if (const auto& numa = choices.interleave_memory)
+    line("interleave memory", numa->value ? "yes" : "no", numa->reason);
+  line("micro-batch tokens", choices.micro_batch_tokens.value, choices.micro_batch_tokens.reason);
+  line("recompute", detail::word_for(choices.recompute.value), choices.recompute.reason);
+  line("max memory", memory_text(choices.max_memory.value), choices.max_memory.reason);
+  const MemoryEstimate& memory = choices.memory;
+  line("planned peak", memory_text(memory.peak_bytes()),
+       detail::cat("weights ", memory_text(memory.weights), ", gradients ", memory_text(memory.gradients),
+                   ", optimizer ", memory_text(memory.optimizer), ", activations ",
+                   memory_text(memory.activations), ", process ", memory_text(memory.process)));
+  return std::move(text).str();
+}
+
+}  // namespace lathe

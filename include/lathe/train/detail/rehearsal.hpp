@@ -1,0 +1,107 @@
+// Runs a model on the meta back end, to learn its memory and its FLOPs before anything is loaded.
+#pragma once
+
+#include <numeric>
+#include <span>
+#include <vector>
+
+#include <lathe/model/detail/assemble.hpp>
+#include <lathe/optim/optimizer.hpp>
+#include <lathe/train/choices.hpp>
+#include <lathe/train/detail/workload.hpp>
+#include <lathe/train/generate.hpp>
+#include <lathe/train/step.hpp>
+
+namespace lathe::detail {
+
+inline std::vector<Example> blank_rows(const PassRows& sizes) {
+  std::vector<Example> rows;
+  for (const auto& [tokens, targets] : sizes) {
+    rows.push_back({std::vector<TokenId>(tokens), std::vector<TokenId>(tokens - targets, ignored_label)});
+    rows.back().labels.resize(tokens);
+  }
+  return rows;
+}
+
+inline Batch blank_batch(const PassRows& sizes) {
+  RowIds all(sizes.size());
+  std::iota(all.begin(), all.end(), 0);
+  return collate(blank_rows(sizes), all);
+}
+
+/// The tensors' share of an estimate. It takes the steps that TrainingLoop takes, in the same order.
+template <Backend Meta>
+MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& script, Recompute recompute) {
+  const Network<Meta> network = outline_network(meta, work.recipe);
+  const auto parameters =
+      script.steps.empty() ? decltype(network.named_parameters()){} : network.named_parameters();
+  Optimizer<Meta> optimizer(meta, parameters);
+
+  MemoryEstimate memory;
+  for (const auto& named : parameters) {
+    if (named.parameter.trainable())
+      memory.gradients += named.parameter.shape().elements() * bytes_of(Element::f32);
+  }
+  memory.optimizer = 2 * memory.gradients;
+  memory.weights = meta.arena().live_bytes() - memory.optimizer;
+
+  for (const PassRows& pass : script.evaluation) evaluate(meta, network, blank_rows(pass), std::ssize(pass));
+  for (const std::vector<PassRows>& step : script.steps) {
+    std::vector<Batch> batches;
+    batches.reserve(step.size());
+    for (const PassRows& pass : step) batches.push_back(blank_batch(pass));
+    const auto loss = accumulate_gradients(meta, network, batches, RandomKey(), {.recompute = recompute});
+    optimizer.step(0);
+  }
+  if (work.prompt_tokens > 0) {
+    generate_tokens(meta, network, std::vector<TokenId>(work.prompt_tokens), work.reply_tokens,
+                    [](TokenId) { return false; });  // the cache is whole from the start
+  }
+  memory.activations = meta.peak_memory_bytes() - memory.peak_bytes();
+  return memory;
+}
+
+/// The FLOPs that training needs, which are linear in a batch's tokens, targets and attention scores.
+struct FlopRates {
+  double per_token = 0, per_target = 0, per_score = 0;
+
+  double of(const Batch& batch) const {
+    double flops = per_token * std::ssize(batch.tokens) + per_target * std::ssize(batch.target_ids);
+    for (std::size_t row = 1; row < batch.offsets.size(); ++row) {
+      const double length = batch.offsets[row] - batch.offsets[row - 1];
+      flops += per_score * length * (length + 1) / 2;
+    }
+    return flops;
+  }
+};
+
+/// Solves for the rates from three tiny batches, so no family needs a formula, and whatever is frozen is left
+/// out.
+template <Backend Meta>
+FlopRates flop_rates(const Meta& meta, const NetworkRecipe& recipe) {
+  const Network<Meta> network = outline_network(meta, recipe);
+  const auto rates_when = [&](bool trains) {
+    const auto flops_of = [&](const PassRows& rows) {
+      const double before = meta.flops();
+      const std::vector<Batch> batch{blank_batch(rows)};
+      if (trains) {
+        accumulate_gradients(meta, network, batch, RandomKey(), {.recompute = Recompute::none});
+      } else {
+        Pass<Meta> pass(meta, batch.front());
+        network.forward(pass);
+      }
+      return meta.flops() - before;
+    };
+    const double base = flops_of({{2, 1}});                      // 2 tokens, 3 scores and 1 target
+    const double short_row = flops_of({{2, 1}, {1, 0}}) - base;  // 1 token and 1 score
+    const double long_row = flops_of({{2, 1}, {2, 0}}) - base;   // 2 tokens and 3 scores
+    const double per_score = long_row - 2 * short_row;
+    return FlopRates{short_row - per_score, base - long_row, per_score};
+  };
+  FlopRates rates = rates_when(true);
+  // One of the five products of attention's backward pass computes the scores again.
+  rates.per_score -= (rates.per_score - rates_when(false).per_score) / 5;
+  return rates;
+}
+
+}  // namespace lathe::detail

@@ -1,0 +1,95 @@
+// For a run that does not fit, finds settings with which it would.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <lathe/train/detail/decide.hpp>
+#include <lathe/train/detail/workload.hpp>
+
+namespace lathe::detail {
+
+using Decider = std::function<Choices(const Workload&, const FixedChoices&)>;
+
+/// Leaves to `auto` what may stand in the way.
+inline FixedChoices loosened(FixedChoices fixed) {
+  if (fixed.precision == "fp32") fixed.precision.reset();
+  if (fixed.recompute != Recompute::blocks) fixed.recompute.reset();
+  fixed.micro_batch_tokens.reset();
+  return fixed;
+}
+
+/// The flags that turn `fixed` into `chosen`, each after a space.
+inline std::string changed_flags(const FixedChoices& fixed, const Choices& chosen) {
+  std::string flags;
+  if (fixed.precision && fixed.precision != chosen.precision.value)
+    flags += " --precision " + chosen.precision.value;
+  if (fixed.recompute && fixed.recompute != chosen.recompute.value)
+    flags += cat(" --recompute ", word_for(chosen.recompute.value));
+  if (fixed.micro_batch_tokens && fixed.micro_batch_tokens != chosen.micro_batch_tokens.value)
+    flags += cat(" --micro-batch-tokens ", chosen.micro_batch_tokens.value);
+  return flags;
+}
+
+/// The workload itself, and then with each lighter method. The flags start with a space.
+inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload work) {
+  std::vector<std::pair<std::string, Workload>> methods{{"", work}};
+  const bool trains = !work.trained.empty();
+  if (trains && !work.recipe.lora) {
+    work.recipe.lora = Lora{};
+    methods.emplace_back(" --method lora", work);
+  }
+  if (!work.recipe.is_quantized()) {
+    work.recipe.quantization = Quantization::nf4;
+    methods.emplace_back(trains ? " --method qlora" : " --quantization nf4", work);
+  }
+  return methods;
+}
+
+inline Index longest_row(const Workload& work) {
+  Index longest = 0;
+  for (const auto* rows : {&work.trained, &work.evaluated}) {
+    for (const RowSize& row : *rows) longest = std::max(longest, row.tokens);
+  }
+  return longest;
+}
+
+inline Workload cut_to(Workload work, Index length) {
+  for (auto* rows : {&work.trained, &work.evaluated}) {
+    for (RowSize& row : *rows) row = {std::min(row.tokens, length), std::min(row.targets, length - 1)};
+  }
+  return work;
+}
+
+/// Such as "--method lora (1.20 GiB)". Each was planned, and fits. A method gets whole rows if it can.
+inline std::vector<std::string> find_remedies(const Workload& work, const FixedChoices& fixed,
+                                              const Decider& decide_for) {
+  constexpr Index shortest_length = 64;
+  const auto attempt = [&](const std::string& flags, const Workload& changed) -> std::optional<std::string> {
+    Choices chosen = decide_for(changed, fixed);
+    if (!chosen.fits && (fixed.precision || fixed.recompute || fixed.micro_batch_tokens))
+      chosen = decide_for(changed, loosened(fixed));
+    const std::string all = flags + changed_flags(fixed, chosen);
+    if (!chosen.fits || all.empty()) return {};
+    return cat(all.substr(1), " (", memory_text(chosen.memory.peak_bytes()), ')');
+  };
+
+  std::vector<std::string> remedies;
+  for (const auto& [flags, changed] : lighter_methods(work)) {
+    std::optional<std::string> remedy = attempt(flags, changed);
+    const bool needs_shorter_rows = !remedy;
+    for (Index length = shortest_length; needs_shorter_rows && length < longest_row(work); length *= 2) {
+      auto longer = attempt(cat(flags, " --max-length ", length), cut_to(changed, length));
+      if (!longer) break;
+      remedy = std::move(longer);
+    }
+    if (remedy) remedies.push_back(*std::move(remedy));
+  }
+  return remedies;
+}
+
+}  // namespace lathe::detail

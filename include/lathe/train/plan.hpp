@@ -1,0 +1,69 @@
+// A run that is settled but not started: its choices, its planned memory, and its tokenised rows.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <lathe/policy/table.hpp>
+#include <lathe/train/choices.hpp>
+#include <lathe/train/detail/model_files.hpp>
+
+namespace lathe {
+
+namespace detail {
+
+struct ModelSource {
+  ModelFiles files;
+  std::optional<Lora> new_lora{};
+};
+
+struct TokenizedRows {
+  std::vector<Example> trained{}, evaluated{};
+  bool has_chats = false;
+};
+
+template <class Meta>
+class BasicPlanner;
+
+}  // namespace detail
+
+template <class Device, class Precision, class Parallelism>
+class Trainer;
+
+/// Comes from a Planner, and goes to a Trainer with the same options. It is cheap to copy.
+class Plan : public Choices {
+ public:
+  /// For `with_policies`.
+  PolicyNames policies() const { return {device.value, precision.value, parallelism_}; }
+
+  /// If it does not fit: flags that were checked to make it fit, each with the peak that they give.
+  const std::vector<std::string>& remedies() const { return remedies_; }
+
+  /// Throws an InputError that names the remedies.
+  void require_fit() const {
+    if (fits) return;
+    throw InputError(detail::cat(
+        "not enough memory: this needs ", memory_text(memory.peak_bytes()), " and a small margin, but has ",
+        memory_text(max_memory.value), " (", max_memory.reason, "); ",
+        remedies_.empty() ? "no setting makes it fit, so take a smaller model"
+                          : "it would fit with " + detail::join(remedies_, ", or ")));
+  }
+
+ private:
+  template <class>
+  friend class detail::BasicPlanner;
+  template <class, class, class>
+  friend class Trainer;
+
+  explicit Plan(Choices choices) : Choices(std::move(choices)) {}
+
+  std::string parallelism_;
+  std::vector<std::string> remedies_;
+  std::shared_ptr<const detail::ModelSource> source_;
+  std::shared_ptr<const detail::TokenizedRows> rows_;
+};
+
+}  // namespace lathe
