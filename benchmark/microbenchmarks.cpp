@@ -15,6 +15,7 @@
 #include <lathe/train/runtime.hpp>
 
 #include "products.hpp"
+#include "steps.hpp"
 #include "streams.hpp"
 
 namespace bench {
@@ -31,6 +32,7 @@ void add_suite(lathe::Triple<D, P, Par> /*row*/, const Sizes& sizes) {
                                   suite.peak_flops / 1e9, " GFLOP/s"));
   add_products<B>(suite, backend.element());
   add_streams<B>(suite);
+  add_steps(suite);
 }
 
 }  // namespace
