@@ -4,6 +4,8 @@ project(lathe VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Train and fine-tune langu
 option(LATHE_BUILD_COMMAND "Build the lathe command and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LATHE_BUILD_TESTS "Build the tests, which need the command" ${LATHE_BUILD_COMMAND})
 option(LATHE_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
+option(LATHE_WITH_ONEDNN "Add lathe::onednn, for AMX and Arm BF16, and link lathe's own programs to it" OFF)
+option(LATHE_TEST_ONEDNN "Add lathe::onednn and its tests, even if no other program links it" OFF)
 option(LATHE_WARNINGS_AS_ERRORS "Fail lathe's own programs on any warning" OFF)
 
 include(cmake/Dependencies.cmake)
@@ -17,6 +19,9 @@ target_include_directories(lathe SYSTEM INTERFACE "${LATHE_THRUST_INCLUDE_DIR}")
 target_compile_options(lathe INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fopenmp-simd>")
 target_link_libraries(lathe INTERFACE ${lathe_dependencies})
 
+if(LATHE_WITH_ONEDNN OR LATHE_TEST_ONEDNN)
+  include(cmake/OneDnn.cmake)
+endif()
 include(cmake/Program.cmake)
 
 if(LATHE_BUILD_COMMAND OR LATHE_BUILD_TESTS OR LATHE_BUILD_BENCHMARKS)

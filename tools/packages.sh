@@ -22,6 +22,7 @@ is_installed() {
   ca-certificates) ! has apt-get || [[ -s /etc/ssl/certs/ca-certificates.crt ]] ;;
   clang-19) has clang++-19 ;;
   g++) has "${CXX:-c++}" ;;
+  g++-aarch64-linux-gnu) has aarch64-linux-gnu-g++ ;;
   libbenchmark-dev) has_header benchmark/benchmark.h ;;
   libboost-dev) has_header boost/hana.hpp ;;
   libcli11-dev) has_header CLI/CLI.hpp ;;
@@ -37,6 +38,7 @@ is_installed() {
   ninja-build) has ninja ;;
   nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
   python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
+  qemu-user) has qemu-aarch64 ;;
   *) has "$1" ;;
   esac
 }

@@ -5,6 +5,7 @@ source tools/packages.sh
 
 cache=${LATHE_CACHE:-${XDG_CACHE_HOME:-${HOME:-$PWD/build}/.cache}/lathe}
 [[ $cache == /* ]] || cache=$PWD/$cache
+kokkos_dir='' onednn_dir=''
 
 say() { echo "run: $*" >&2; }
 die() { say "$*" && exit 1; }
@@ -33,13 +34,12 @@ job_count() {
   echo "${CMAKE_BUILD_PARALLEL_LEVEL:-$((jobs > 1 ? jobs : 1))}"
 }
 
-# probe_kokkos [CMAKE_OPTION...]: sets kokkos_dir and kokkos_include, or fails and sets kokkos_problem.
-probe_kokkos() {
+# probe LIBRARY [CMAKE_OPTION...]: sets the array `found` as tools/probe says, or fails and sets `problem`.
+probe() {
   local work status=0
   work=$(mktemp -d)
-  if kokkos_problem=$(cmake -S tools/find-kokkos -B "$work" -G Ninja "$@" 2>&1 >/dev/null); then
-    # shellcheck disable=SC2034  # check-cuda reads kokkos_include
-    { read -r kokkos_dir && read -r kokkos_include; } <"$work/found.txt"
+  if problem=$(cmake -S tools/probe -B "$work" -G Ninja "-DLIBRARY=$1" "${@:2}" 2>&1 >/dev/null); then
+    mapfile -t found <"$work/found.txt"
   else
     status=1
   fi
@@ -47,35 +47,74 @@ probe_kokkos() {
   return $status
 }
 
-# Takes the Kokkos that CMake finds by itself if that will do, and otherwise a private copy of Debian's.
-use_kokkos() {
-  probe_kokkos && return
-  [[ -z ${Kokkos_ROOT:-} ]] || die "Kokkos_ROOT is $Kokkos_ROOT, which will not do:"$'\n'"$kokkos_problem"
-  if [[ ! -d $cache/kokkos ]]; then
-    say "found no Kokkos 4.5 or later with OpenMP: unpacking Debian's into $cache/kokkos"
-    tools/unpack-kokkos "$cache/kokkos" ||
-      die "please install Kokkos 4.5 or later with OpenMP, and set Kokkos_ROOT to its prefix"
+# find_or_unpack LIBRARY ROOT_VARIABLE DESCRIPTION [CMAKE_OPTION...]: probes the copy that CMake finds by
+# itself, and if that will not do, a private copy of Debian sid's.
+find_or_unpack() {
+  local library=$1 root=$2 wanted=$3
+  shift 3
+  probe "$library" "$@" && return
+  [[ -z ${!root:-} ]] || die "$root is ${!root}, which will not do:"$'\n'"$problem"
+  if [[ ! -d $cache/$library ]]; then
+    say "found no $wanted: unpacking Debian's into $cache/$library"
+    problem="Please install $wanted, and set $root to its prefix."
+    tools/unpack-sid "$library" "$cache/$library" || return
   fi
-  probe_kokkos "-DKokkos_ROOT=$cache/kokkos/usr" ||
-    die "$kokkos_problem"$'\n'"The Kokkos in $cache/kokkos will not do. Remove it to get a new one."
+  probe "$library" "$@" "-D$root=$cache/$library/usr" && return
+  problem+=$'\n'"The copy in $cache/$library will not do. Remove it to get a new one, or set $root."
+  return 1
 }
 
-# configure PRESET [tests] [benchmarks]
+# Sets kokkos_dir and kokkos_include.
+use_kokkos() {
+  [[ -z $kokkos_dir ]] || return 0
+  find_or_unpack kokkos Kokkos_ROOT "Kokkos 4.5 or later with OpenMP" || die "$problem"
+  # shellcheck disable=SC2034  # check-cuda and check-arm read kokkos_include
+  kokkos_dir=${found[0]} kokkos_include=${found[1]}
+}
+
+# Sets onednn_dir, or says why not and fails.
+use_onednn() {
+  [[ -z $onednn_dir ]] || return 0
+  use_kokkos
+  if find_or_unpack onednn dnnl_ROOT "oneDNN 3 with OpenMP" "-DKokkos_DIR=$kokkos_dir"; then
+    onednn_dir=${found[0]}
+  else
+    say "$problem"
+    [[ -z ${LATHE_REQUIRE_ONEDNN:-} ]] || die "oneDNN cannot be had, and LATHE_REQUIRE_ONEDNN is set"
+    say "oneDNN cannot be had: going on without it, so AMX and Arm BF16 go unused"
+    return 1
+  fi
+}
+
+# Whether the CPU has AMX or Arm BF16, which lathe reaches only through oneDNN.
+cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /proc/cpuinfo; }
+
+# configure PRESET [tests] [benchmarks] [onednn]
 configure() {
-  local tests=OFF benchmarks=OFF
+  local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF
   local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
     libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev libcli11-dev)
   if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev); fi
   if [[ $* == *benchmarks* ]]; then benchmarks=ON packages+=(libbenchmark-dev); fi
+  if [[ $* == *onednn* ]] || cpu_gains_from_onednn; then with_onednn=ON; fi
   require "${packages[@]}"
   use_kokkos
-  quietly cmake --preset "$1" "-DKokkos_DIR=$kokkos_dir" "-DLATHE_BUILD_TESTS=$tests" \
-    "-DLATHE_BUILD_BENCHMARKS=$benchmarks" "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
+  if [[ $with_onednn == ON || $tests == ON ]] && use_onednn; then test_onednn=$tests; else with_onednn=OFF; fi
+  quietly cmake --preset "$1" "-DKokkos_DIR=$kokkos_dir" ${onednn_dir:+"-Ddnnl_DIR=$onednn_dir"} \
+    "-DLATHE_BUILD_TESTS=$tests" "-DLATHE_BUILD_BENCHMARKS=$benchmarks" "-DLATHE_WITH_ONEDNN=$with_onednn" \
+    "-DLATHE_TEST_ONEDNN=$test_onednn" "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
     die "CMake could not configure the preset $1"
 }
 
 # build PRESET TARGET...
 build() { cmake --build --preset "$1" --parallel "$(job_count)" --target "${@:2}" >&2; }
+
+# run_ctest PRESET [CTEST_OPTION...]: a few tests at once, as each may start a thread for every core.
+run_ctest() {
+  local jobs
+  jobs=$(job_count)
+  CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$((jobs < 4 ? jobs : 4))} ctest --preset "$@"
+}
 
 # use_venv NAME REQUIREMENTS: sets `python` to that of a cached environment which meets the requirements.
 use_venv() {
