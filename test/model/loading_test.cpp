@@ -311,9 +311,25 @@ TEST_F(QuantizedCheckpoint, OtherMethodsAreRefusedByName) {
   EXPECT_THAT(loading_config({{"load_in_8bit", true}, {"load_in_4bit", false}}),
               refuses_with("load_in_8bit"));
   EXPECT_THAT(loading_config({{"bnb_4bit_quant_type", "int4"}}), refuses_with("bnb_4bit_quant_type", "int4"));
-  EXPECT_THAT(loading_config({{"bnb_4bit_quant_type", "fp4"}}), refuses_with("lack", "bitsandbytes__fp4"));
+  EXPECT_THAT(loading_config({{"bnb_4bit_quant_type", "fp4"}}),
+              refuses_with("is nf4", "bnb_4bit_quant_type", "fp4"));
   EXPECT_THAT(loading_config(nullptr), refuses_with("is quantised", "quantization_config"));
   EXPECT_NO_THROW(loading_config({{"quant_method", nullptr}})());
+}
+
+TEST_F(QuantizedCheckpoint, SomeWeightMustBeQuantised) {
+  const Json stale = read_json(tiny_model(source) + "/config.json")["quantization_config"];
+  EXPECT_THAT(loading("llama", {{"quantization_config", stale}}),
+              refuses_with("config.json", "quantization_config", "none of the weights"));
+}
+
+TEST_F(QuantizedCheckpoint, LevelsMustBeThoseOfItsType) {
+  const std::string levels = weight + ".quant_map";
+  const auto loading_first_level = [&](float level) {
+    return loading_edited([&](RawTensors& tensors) { tensors.at(levels).set_first_float(level); });
+  };
+  EXPECT_THAT(loading_first_level(0), refuses_with("model.safetensors", levels, "levels of nf4"));
+  EXPECT_NO_THROW(loading_first_level(-0.999F)());
 }
 
 TEST_F(QuantizedCheckpoint, EveryPartMustBeThereAndOfItsSize) {

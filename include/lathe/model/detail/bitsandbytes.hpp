@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -18,6 +19,11 @@
 #include <lathe/model/detail/stored_tensor.hpp>
 
 namespace lathe::detail {
+
+/// A sign, two bits of exponent and one of mantissa, as shares of the largest.
+inline constexpr std::array<float, 16> fp4_levels{
+    0, 1.0F / 192,  2.0F / 3,  1,  1.0F / 3,  0.5F,  1.0F / 6,  0.25F,
+    0, -1.0F / 192, -2.0F / 3, -1, -1.0F / 3, -0.5F, -1.0F / 6, -0.25F};
 
 /// What config.json says of the weights.
 struct BitsAndBytesConfig {
@@ -66,11 +72,15 @@ class PackedWeight {
   }
 
   /// Reads the settings, and checks every part's type and size against `shape`, which is (out, in).
-  PackedWeight(const WeightFiles& files, std::string name, const Shape& shape, const std::string& type)
-      : name_(std::move(name)) {
-    const JsonFields state = read_state(files, add_part(files, ".quant_state.bitsandbytes__" + type));
-    if (const auto own = state.get<std::string>("quant_type"); own != type)
-      state.refuse("quant_type", cat("is ", describe_json(own), ", but config.json has ", type));
+  PackedWeight(const WeightFiles& files, std::string name, const Shape& shape, std::string type)
+      : name_(std::move(name)), type_(std::move(type)) {
+    const std::string state_of = ".quant_state.bitsandbytes__", other = type_ == "nf4" ? "fp4" : "nf4";
+    if (files.find(name_ + state_of + other) != nullptr)
+      refuse_tensor(files, name_,
+                    cat("is ", other, ", but config.json's \"bnb_4bit_quant_type\" means ", type_));
+    const JsonFields state = read_state(files, add_part(files, state_of + type_));
+    if (const auto own = state.get<std::string>("quant_type"); own != type_)
+      state.refuse("quant_type", cat("is ", describe_json(own), ", but config.json has ", type_));
     if (const auto sizes = state.get<std::vector<Index>>("shape"); !std::ranges::equal(sizes, shape.sizes()))
       state.refuse("shape", cat("is (", join(sizes), "), but the model's config needs ", shape));
     const auto block = state.get<std::uint32_t>("blocksize");
@@ -102,7 +112,7 @@ class PackedWeight {
   /// The names of the tensors beside the codes.
   const std::vector<std::string>& parts() const { return parts_; }
 
-  void require_finite_scales(const WeightFiles& files) const {
+  void require_sound_values(const WeightFiles& files) const {
     for (const std::string& part : parts_) {
       const TensorInfo& tensor = *files.find(part);
       if (tensor.dtype == DType::u8) continue;
@@ -111,6 +121,12 @@ class PackedWeight {
         require_finite(files, part, piece);
       });
     }
+    // bitsandbytes decodes with its own table, so other levels would give another model here than there.
+    std::array<float, 16> levels{};
+    files.read(name_ + ".quant_map", 0, levels);
+    const auto is_near = [](float a, float b) { return std::abs(a - b) <= 0x1p-9F; };  // bf16's rounding
+    if (!std::ranges::equal(levels, type_ == "nf4" ? nf4_levels : fp4_levels, is_near))
+      refuse_tensor(files, name_ + ".quant_map", cat("does not hold the levels of ", type_));
   }
 
   QuantizedBytes read(const WeightFiles& files) const {
@@ -174,7 +190,7 @@ class PackedWeight {
     }
   }
 
-  std::string name_;
+  std::string name_, type_;
   std::vector<std::string> parts_;
   QuantizedLayout layout_;
   float scale_offset_ = 0;

@@ -123,6 +123,10 @@ inline std::vector<PlannedWeight> plan_weights(const NetworkRecipe& recipe, std:
     const WeightForm held = held_form(recipe, slot, stored.form, run);
     plan.push_back({std::move(slot), std::move(stored), held});
   }
+  // As after a merge that kept the old config. The run would be neither four-bit nor able to become so.
+  const auto is_packed = [](const PlannedWeight& weight) { return weight.stored.packed.has_value(); };
+  if (files && bitsandbytes && std::ranges::none_of(plan, is_packed))
+    recipe.config.refuse("quantization_config", "is set, but none of the weights is quantised; remove it");
   return plan;
 }
 

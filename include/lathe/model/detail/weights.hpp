@@ -19,7 +19,7 @@ inline constexpr float fp16_overflow = 65520;  // the least value that rounds to
 /// The checks that need values, but few of them: those of scales, and of weights that are stored twice.
 inline void require_sound(const WeightFiles& files, const PlannedWeight& weight) {
   const StoredWeight& stored = weight.stored;
-  if (stored.packed) stored.packed->require_finite_scales(files);
+  if (stored.packed) stored.packed->require_sound_values(files);
   for (const std::string& copy : stored.copies) {
     for_each_piece(weight.slot.shape.elements(), [&](Index offset, std::span<float> piece) {
       std::vector<float> other(piece.size());
