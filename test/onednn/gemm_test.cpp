@@ -89,6 +89,16 @@ TEST_P(OneDnn, ReadsAndWritesWholeBlocksInPlace) {
   });
 }
 
+// An optimizer step leaves new values at the old addresses, so no primitive may keep what it packed.
+TEST_P(OneDnn, KeepsNoOperandBetweenProducts) {
+  expect_all_taken([](Rig<Engine>& rig) {
+    for (const Element weights : {GetParam(), GetParam(), Element::f16, Element::f16}) {
+      const auto factors = random_factors(rig, 64, 96, 32, Transposed::right, GetParam(), weights);
+      EXPECT_TRUE(rig.near(matmul(rig.backend, {factors.term()}), factors.want, sum_tolerance(96)));
+    }
+  });
+}
+
 detail::DenseTensor multiply_zeros(const Engine& engine, Index rows, Index depth, Index cols) {
   return matmul(engine,
                 {{zeros(engine, Element::bf16, {rows, depth}), zeros(engine, Element::f16, {depth, cols})}});

@@ -105,7 +105,7 @@ class OneDnnMatmuls {
     return implementation.find("ref") != std::string_view::npos;
   }
 
-  std::shared_ptr<OneDnnMatmul> make(const MatmulShape& shape) const {
+  std::shared_ptr<OneDnnMatmul> make(const MatmulShape& shape) {
     using Layout = dnnl::memory::desc;
     using Pair = dnnl::memory::dims;
     const Layout left({shape.rows, shape.depth}, operands_,
@@ -123,6 +123,8 @@ class OneDnnMatmuls {
       attributes.set_post_ops(after);
     }
     const KokkosThreadCount threads;
+    // On Arm, making the first engine fixes the Compute Library's thread count for good.
+    if (!engine_) engine_ = dnnl::engine(dnnl::engine::kind::cpu, 0);
     const dnnl::matmul::primitive_desc description(engine_, left, right, sums, attributes,
                                                    /*allow_empty=*/true);
     if (!description || is_reference(description.impl_info_str())) return nullptr;
@@ -130,7 +132,7 @@ class OneDnnMatmuls {
   }
 
   dnnl::memory::data_type operands_;
-  dnnl::engine engine_{dnnl::engine::kind::cpu, 0};
+  dnnl::engine engine_;
   std::map<MatmulShape, std::shared_ptr<OneDnnMatmul>> known_;
 };
 
