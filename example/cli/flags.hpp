@@ -108,7 +108,7 @@ void add_automatic(CLI::App& app, std::string_view name, std::optional<Value>& v
   const std::string flag = "--" + with_dashes(name);
   const auto parse = [&value, flag](const std::string& word) {
     value.reset();
-    if (word != "auto") parse_into(value, flag, word);
+    if (word != "auto") parse_into(value, flag + ", unless it is auto,", word);
   };
   app.add_option_function<std::string>(flag, parse, std::string(description))
       ->type_name("auto|" + type_name(value))
@@ -116,6 +116,7 @@ void add_automatic(CLI::App& app, std::string_view name, std::optional<Value>& v
 }
 
 /// 6GiB, 1.5G, 500MB or a number of bytes. A letter alone is a power of 1024, as it is for Docker and Slurm.
+/// Below 1 MiB, the unit was forgotten.
 inline std::int64_t parse_size(const std::string& flag, const std::string& word) {
   double count = 0;
   const auto read = std::from_chars(word.data(), word.data() + word.size(), count);
@@ -124,7 +125,7 @@ inline std::int64_t parse_size(const std::string& flag, const std::string& word)
   if (power > 0) unit.erase(0, 1);
   const double bytes = count * std::pow(unit == "b" ? 1000.0 : 1024.0, static_cast<double>(power));
   const bool has_unit = unit.empty() || unit == "b" || (power > 0 && unit == "ib");
-  if (read.ec == std::errc{} && has_unit && bytes >= 1 && bytes < 0x1p62)
+  if (read.ec == std::errc{} && has_unit && bytes >= 0x1p20 && bytes < 0x1p62)
     return static_cast<std::int64_t>(bytes);
   throw lathe::InputError(flag + " takes a size such as 6GiB or 500MB, got '" + word + "'");
 }
@@ -132,10 +133,12 @@ inline std::int64_t parse_size(const std::string& flag, const std::string& word)
 inline void add_size(CLI::App& app, std::string_view name, std::optional<std::int64_t>& bytes,
                      std::string_view description) {
   const std::string flag = "--" + with_dashes(name);
-  app.add_option_function<std::string>(
-         flag, [&bytes, flag](const std::string& word) { bytes = parse_size(flag, word); },
-         std::string(description))
-      ->type_name("SIZE")
+  const auto parse = [&bytes, flag](const std::string& word) {
+    bytes.reset();
+    if (word != "auto") bytes = parse_size(flag, word);
+  };
+  app.add_option_function<std::string>(flag, parse, std::string(description))
+      ->type_name("auto|SIZE")
       ->take_last();
 }
 

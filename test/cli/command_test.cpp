@@ -159,6 +159,9 @@ TEST_F(Command, DevicesReportsTheCpuAndWhatAutoTakes) {
   EXPECT_EQ(devices("LATHE_MAX_ISA=portable")["precision"], "fp32");
   EXPECT_EQ(devices("OMP_NUM_THREADS=3")["threads"], 3);
   EXPECT_EQ(devices("KOKKOS_NUM_THREADS=5")["threads"], 5);
+  EXPECT_EQ(devices("OMP_NUM_THREADS=0")["reasons"], plain["reasons"]);
+  for (const char* wrong : {"KOKKOS_NUM_THREADS=many", "KOKKOS_NUM_THREADS=0", "KOKKOS_NUM_THREADS="})
+    EXPECT_EQ(run("devices", LATHE_COMMAND, wrong).status, 2) << wrong;
   EXPECT_EQ(devices("OMP_PROC_BIND=spread OMP_PLACES=threads")["threads"], plain["threads"]);
   EXPECT_THAT(succeed("devices").out, HasSubstr(cpu["name"].get<std::string>()));
 }
@@ -174,7 +177,7 @@ TEST_F(Command, PlanNeedsNoWeightsAndTrainMakesTheSameChoices) {
     EXPECT_EQ(plan.at(key), settings.at(key)) << key;
     EXPECT_THAT(trained.err, HasSubstr(plan["reasons"].at(key).get<std::string>()));
   }
-  EXPECT_THAT(succeed("plan " + options).out, HasSubstr("planned peak"));
+  EXPECT_THAT(succeed("plan --max-memory auto " + options).out, HasSubstr("planned peak"));
   for (const auto& [size, bytes] :
        {std::pair<std::string, double>{"1.5GiB", 0x1.8p30}, {"900mb", 9e8}, {"2G", 0x1p31}})
     EXPECT_EQ(
@@ -262,9 +265,9 @@ TEST_F(Command, RefusesWrongOptions) {
   expect_refusal(train + "--precision fp8", {"fp8", "cpu/bf16/single"});
   expect_refusal(train + "--method lora --quantization nf4", {"--quantization", "--method qlora"});
   expect_refusal(train + "--quantization nf3", {"nf4, sym_int4"});
-  expect_refusal(train + "--recompute all", {"none, cheap, blocks"});
+  expect_refusal(train + "--recompute all", {"auto", "none, cheap, blocks"});
   expect_refusal(train + "--micro-batch-tokens 0", {"micro_batch_tokens"});
-  for (const char* size : {"lots", "6XB", "0", "-1GB", "1e30", "nan", "5iB"})
+  for (const char* size : {"lots", "6XB", "0", "16", "-1GB", "1e30", "nan", "5iB"})
     expect_refusal(train + "--max-memory=" + size, {"--max-memory", "6GiB"});
   expect_refusal(train + "stray", {"stray"});
 }

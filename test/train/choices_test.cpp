@@ -45,8 +45,20 @@ TEST(Host, HeedsCpusetMemsAndTheAddressSpaceLimit) {
   EXPECT_THAT(host.machine().numa_nodes, ElementsAre(1));
   EXPECT_EQ(host.machine().cpu.available_bytes, 3 * gib);
   host.facts.address_space = 3 * gib;
-  EXPECT_EQ(host.machine().cpu.available_bytes, 2 * gib);
+  EXPECT_EQ(host.machine().cpu.available_bytes, 2 * gib - detail::Arena::default_slab_bytes);
   EXPECT_THAT(host.machine().cpu.available_reason, HasSubstr("ulimit"));
+}
+
+TEST(Host, OnlyAPolicyThatBindsLimitsMemory) {
+  const MockHost host;
+  host.root.write("sys/devices/system/node/node1/meminfo", "Node 1 MemFree:  2097152 kB\n");
+  for (const std::string policy : {"default", "prefer:1", "interleave:0-1", "bind:1", "bind=static:1"}) {
+    host.root.write("proc/self/numa_maps", "55d0c000 " + policy + " file=/usr/bin/lathe mapped=2 N1=2\n");
+    const Machine machine = host.machine();
+    EXPECT_EQ(machine.has_memory_policy, policy != "default") << policy;
+    EXPECT_EQ(machine.cpu.available_bytes - MockHost::own_bytes, (policy.starts_with("bind") ? 2 : 48) * gib)
+        << policy;
+  }
 }
 
 TEST(Host, WithoutProcAndSysStillHasCoresAndMemory) {
@@ -206,6 +218,19 @@ TEST(Auto, SaysWhySixteenBitsAreNoFasterWithoutTheirInstructions) {
   EXPECT_THAT(decide(cpu(4, 2, gib), {.precision = "bf16"}, run_of(0, 1)).precision.reason,
               HasSubstr("no time"));
   EXPECT_EQ(decide(cpu(4, 2, gib, true), {.precision = "bf16"}, run_of(0, 1)).precision.reason, "as asked");
+}
+
+TEST(Auto, SaysWhenMoreIsAskedForThanTheMachineHas) {
+  const auto threads = [](const Machine& machine, int count) {
+    return detail::choose_threads(machine, Choice<int>{count, "as asked"}).reason;
+  };
+  EXPECT_EQ(threads(cpu(4, 2, gib), 8), "as asked");
+  EXPECT_THAT(threads(cpu(4, 2, gib), 9), HasSubstr("(8)"));
+  EXPECT_EQ(threads(in_container(2.5), 3), "as asked");
+  EXPECT_THAT(threads(in_container(2.5), 64), HasSubstr("(2.5)"));
+  EXPECT_EQ(decide(cpu(4, 2, gib), {.max_memory = gib}, run_of(0, 1)).max_memory.reason, "as asked");
+  EXPECT_THAT(decide(cpu(4, 2, gib), {.max_memory = 2 * gib}, run_of(0, 1)).max_memory.reason,
+              HasSubstr("only 1.00 GiB"));
 }
 
 TEST(Auto, KeepsActivationsModestEvenWithMemoryToSpare) {

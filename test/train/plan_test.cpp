@@ -115,6 +115,27 @@ TEST(Plan, ARemedyNamesTheSettingsInTheWayOrAShorterLength) {
   EXPECT_THAT([&] { plan({.max_memory = 1000}, "auto").require_fit(); }, refuses_with("no setting"));
 }
 
+TEST(Plan, ARemedyMayBeALowerRank) {
+  const ConfigOnly model(llama_7b);
+  const Plan plan = Planner(quiet({.max_steps = 1, .max_memory = 8 * gib}))
+                        .training(model.name, Lora{.rank = 1024}, blank_data(1, 32));
+  EXPECT_THAT(plan.remedies(), testing::ElementsAre(testing::StartsWith("--method qlora --lora-r 16 (")));
+}
+
+TEST(Plan, ARemedyMayBeAShorterReply) {
+  Json config = llama_7b;
+  config["max_position_embeddings"] = 1 << 17;
+  const ConfigOnly model(config);
+  fs::copy(fs::path(tiny_model("llama")) / "tokenizer.json", model.folder / "tokenizer.json");
+  const MockHost host;
+  const Planner planner(quiet({.recompute = Recompute::cheap, .max_memory = 16 * gib}), {.precision = "bf16"},
+                        host.facts);
+  const Plan plan = planner.generation(model.name, {}, "Hi", {.max_new_tokens = 1 << 20});
+  EXPECT_THAT(plan.remedies().at(0), testing::StartsWith("--max-new-tokens 4096 ("));
+  EXPECT_TRUE(planner.generation(model.name, {}, "Hi", {.max_new_tokens = 4096}).fits);
+  EXPECT_EQ(plan.recompute.reason, "there is no backward pass");
+}
+
 TEST(Plan, TheLibraryRefusesBeforeItLoadsOrAllocates) {
   const ConfigOnly large(llama_7b);
   EXPECT_THAT([&] { CpuTrainer({.max_memory = 8 * gib}).load(large.name); },

@@ -38,7 +38,7 @@ struct Choices {
   Choice<Recompute> recompute{};
   Choice<Index> max_memory{};
   MemoryEstimate memory{};
-  bool fits = true;  ///< if not, these are the choices that come nearest
+  bool fits = true;  ///< if not, these are the last choices that were tried
 };
 
 /// "1.50 GiB", or "640 MiB".

@@ -98,7 +98,7 @@ Plan BasicPlanner<Meta>::generation(std::string_view model, const Method& method
   const Index positions = make_network<Meta>(source.files.config).max_positions();
   Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
                       .prompt_tokens = std::min(length + template_tokens, positions - 1),
-                      .reply_tokens = std::max<Index>(generate.max_new_tokens, 1)},
+                      .reply_tokens = std::min(std::max<Index>(generate.max_new_tokens, 1), positions)},
                      0);
   return with_source(std::move(plan), std::move(source));
 }
@@ -161,7 +161,7 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, Index held_bytes) const {
   if (policies_.device != "auto") fixed.device = policies_.device;
   if (policies_.precision != "auto") fixed.precision = policies_.precision;
   fixed.micro_batch_tokens = options_.micro_batch_tokens;
-  fixed.recompute = options_.recompute;
+  if (!work.trained.empty()) fixed.recompute = options_.recompute;
   fixed.max_memory = options_.max_memory;
 
   const Machine machine = describe_host(host_);
@@ -178,14 +178,13 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, Index held_bytes) const {
 template <class Meta>
 Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& work, FixedChoices fixed,
                                        Index process_bytes) const {
-  if (work.trained.empty() && !fixed.recompute)
-    fixed.recompute = Recompute::none;  // there is no backward pass
+  if (work.trained.empty()) fixed.recompute = Recompute::none;
 
   // Sizes of pass often give the same script, which then runs only once.
   using Rehearsal = std::tuple<Element, Recompute, Script>;
   std::map<Index, Script> scripts;
   std::vector<std::pair<Rehearsal, MemoryEstimate>> known;
-  return decide(machine, fixed, [&](const Choices& choices) {
+  Choices decided = decide(machine, fixed, [&](const Choices& choices) {
     const Index tokens = choices.micro_batch_tokens.value;
     if (!scripts.contains(tokens)) scripts.emplace(tokens, script_for(work, options_, tokens));
     const Element element = choices.precision.value == bf16::name   ? Element::bf16
@@ -200,6 +199,8 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
     known.emplace_back(wanted, memory);
     return memory;
   });
+  if (work.trained.empty()) decided.recompute.reason = "there is no backward pass";
+  return decided;
 }
 
 template <class Meta>

@@ -37,14 +37,23 @@ inline FixedChoices runtime_choices() {
           .interleave_memory = runtime_interleaving};
 }
 
-/// The argument or variable from which Kokkos will take the thread count by itself.
-inline const char* thread_setting(const std::vector<std::string>& words) {
-  constexpr const char* flag = "--kokkos-num-threads";
-  if (std::ranges::any_of(words, [](const std::string& word) { return word.starts_with(flag); })) return flag;
-  for (const char* name : {"KOKKOS_NUM_THREADS", "OMP_NUM_THREADS"}) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return name;
+/// The thread count that an argument or a variable sets. Kokkos would abort on a wrong one of its own, and
+/// OpenMP ignores a wrong one.
+inline std::optional<Choice<int>> threads_from_settings(const std::vector<std::string>& words) {
+  constexpr std::string_view flag = "--kokkos-num-threads=";
+  const char* argument = nullptr;
+  for (const std::string& word : words) {
+    if (word.starts_with(flag)) argument = word.c_str() + flag.size();
   }
-  return nullptr;
+  for (const std::string name : {"--kokkos-num-threads", "KOKKOS_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    const char* text = name.starts_with('-') ? argument : std::getenv(name.c_str());
+    if (text == nullptr) continue;
+    if (const auto count = std::strtol(text, nullptr, 10); count >= 1 && count <= RuntimeOptions::max_threads)
+      return Choice<int>{static_cast<int>(count), "from " + name};
+    if (!name.starts_with("OMP"))
+      throw InputError(cat(name, " must be from 1 to ", RuntimeOptions::max_threads, ", got '", text, "'"));
+  }
+  return {};
 }
 
 }  // namespace detail
@@ -72,13 +81,10 @@ class Runtime {
                  [](std::string_view word) { return word.starts_with("--kokkos-"); });
 
     const Machine machine = this_machine();
-    auto threads =
-        options.threads ? Choice<int>{*options.threads, detail::as_asked} : detail::choose_threads(machine);
-    if (const char* setting = detail::thread_setting(words); setting != nullptr && !options.threads) {
-      threads.reason = detail::cat("from ", setting);
-    } else {
-      words.push_back(detail::cat("--kokkos-num-threads=", threads.value));
-    }
+    auto asked = detail::threads_from_settings(words);
+    if (options.threads) asked = Choice<int>{*options.threads, detail::as_asked};
+    const Choice<int> threads = detail::choose_threads(machine, asked);
+    words.push_back(detail::cat("--kokkos-num-threads=", threads.value));
     detail::why_these_threads = threads.reason;
 
     // Before the threads start, since they inherit the policy.

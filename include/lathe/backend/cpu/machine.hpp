@@ -16,6 +16,7 @@
 #include <lathe/backend/cpu/cgroup.hpp>
 #include <lathe/backend/cpu/placement.hpp>
 #include <lathe/backend/cpu/probe.hpp>
+#include <lathe/backend/kokkos/arena.hpp>
 #include <lathe/backend/machine.hpp>
 
 namespace lathe {
@@ -70,6 +71,12 @@ inline Index free_on_nodes(const HostFacts& host, const std::vector<int>& nodes)
   return total;
 }
 
+/// Where numactl, or the program itself, has said that memory goes: such as "default" or "bind:0-1".
+inline std::string memory_policy(const HostFacts& host) {
+  const auto fields = fields_of(system_line(host.root / "proc/self/numa_maps"), ' ');
+  return fields.size() > 1 ? fields[1] : "default";
+}
+
 inline void describe_memory(const HostFacts& host, Machine& machine) {
   const SystemTable system(host.root / "proc/meminfo"), process(host.root / "proc/self/status");
   DeviceInfo& cpu = machine.cpu;
@@ -91,16 +98,20 @@ inline void describe_memory(const HostFacts& host, Machine& machine) {
   }
   heed(cgroup_memory_room(host.root, own), "the cgroup's limit, less what its other members use");
   if (host.address_space) {
-    heed(*host.address_space - (process.bytes("VmSize").value_or(0) - machine.resident_bytes),
+    const Index only_mapped = process.bytes("VmSize").value_or(0) - machine.resident_bytes;
+    heed(*host.address_space - only_mapped - Arena::default_slab_bytes,  // the last slab is mapped whole
          "ulimit -v, less what is only mapped");
   }
 
-  const auto all_nodes = listed_ids(system_line(host.root / "sys/devices/system/node/has_memory"));
-  const auto allowed = listed_ids(process.text("Mems_allowed_list"));  // cpuset.mems, in either version
-  std::vector<int> nodes = all_nodes;
-  std::erase_if(nodes, [&](int node) { return !allowed.empty() && std::ranges::count(allowed, node) == 0; });
-  if (const Index unused = nodes == all_nodes ? 0 : free_on_nodes(host, nodes); unused > 0)
-    heed(unused + own, "free on the NUMA nodes of cpuset.mems");
+  std::vector<int> nodes = listed_ids(system_line(host.root / "sys/devices/system/node/has_memory"));
+  const auto confine_to = [&](const std::vector<int>& allowed, const char* reason) {
+    const auto is_barred = [&](int node) { return std::ranges::count(allowed, node) == 0; };
+    if (allowed.empty() || std::erase_if(nodes, is_barred) == 0) return;
+    if (const Index unused = free_on_nodes(host, nodes); unused > 0) heed(unused + own, reason);
+  };
+  confine_to(listed_ids(process.text("Mems_allowed_list")), "free on the NUMA nodes of cpuset.mems");
+  if (const std::string policy = memory_policy(host); policy.starts_with("bind"))
+    confine_to(listed_ids(policy.substr(policy.find(':') + 1)), "free on the NUMA nodes of --membind");
   std::erase_if(nodes, [&](int node) { return !runs_on_node(host, node); });
   machine.numa_nodes = std::move(nodes);
 }
@@ -111,7 +122,7 @@ inline Machine describe_host(const HostFacts& host) {
                   .logical_cores = static_cast<int>(host.cpus.size()),
                   .physical_cores = physical_cores(host),
                   .cpu_quota = cgroup_cpu_quota(host.root),
-                  .has_memory_policy = has_memory_policy()};
+                  .has_memory_policy = memory_policy(host) != "default"};
   describe_memory(host, machine);
   return machine;
 }

@@ -45,16 +45,6 @@ inline std::vector<int> allowed_cpus() {
   return all;
 }
 
-/// Whether numactl, or the program itself, has said where memory goes.
-inline bool has_memory_policy() {
-#ifdef __linux__
-  int mode = 0;  // MPOL_DEFAULT
-  return syscall(SYS_get_mempolicy, &mode, nullptr, 0UL, nullptr, 0UL) == 0 && mode != 0;
-#else
-  return false;
-#endif
-}
-
 /// Deals the pages that this thread, and those it starts later, touch from now on over `nodes`. Returns false
 /// if the system refuses, as Docker does by default.
 inline bool interleave_memory([[maybe_unused]] const std::vector<int>& nodes) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <optional>
 #include <string>
@@ -60,7 +61,14 @@ inline Choice<std::string> choose_precision(const DeviceInfo& device,
 }
 
 /// The two threads of one core share its multipliers, and threads beyond a quota are stopped in mid-kernel.
-inline Choice<int> choose_threads(const Machine& machine) {
+inline Choice<int> choose_threads(const Machine& machine, std::optional<Choice<int>> asked = {}) {
+  if (asked) {
+    const double cpus =
+        std::min<double>(machine.logical_cores, machine.cpu_quota.value_or(machine.logical_cores));
+    if (asked->value > std::ceil(cpus))
+      asked->reason += cat("; more than the CPUs at hand (", cpus, "), which is slow");
+    return *asked;
+  }
   if (machine.cpu_quota && *machine.cpu_quota < machine.physical_cores) {
     return {std::max(1, static_cast<int>(*machine.cpu_quota)),
             cat("the cgroup's CPU quota is ", *machine.cpu_quota)};
@@ -96,6 +104,8 @@ inline Choices preferred_choices(const Machine& machine, const FixedChoices& fix
   if (fixed.micro_batch_tokens) choices.micro_batch_tokens = {*fixed.micro_batch_tokens, as_asked};
   if (fixed.recompute) choices.recompute = {*fixed.recompute, as_asked};
   if (fixed.max_memory) choices.max_memory = {*fixed.max_memory, as_asked};
+  if (fixed.max_memory > device.available_bytes)
+    choices.max_memory.reason += cat(", though only ", memory_text(device.available_bytes), " is available");
   return choices;
 }
 

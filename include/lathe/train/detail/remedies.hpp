@@ -35,7 +35,7 @@ inline std::string changed_flags(const FixedChoices& fixed, const Choices& chose
   return flags;
 }
 
-/// The workload itself, and then with each lighter method. The flags start with a space.
+/// The workload itself, and then with each lighter method or rank. The flags start with a space.
 inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload work) {
   std::vector<std::pair<std::string, Workload>> methods{{"", work}};
   const bool trains = !work.trained.empty();
@@ -47,11 +47,18 @@ inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload wo
     work.recipe.quantization = Quantization::nf4;
     methods.emplace_back(trains ? " --method qlora" : " --quantization nf4", work);
   }
+  if (const Lora usual; trains && !work.recipe.adapter && work.recipe.lora->rank > usual.rank) {
+    for (auto [flags, changed] : std::vector(methods)) {
+      changed.recipe.lora->rank = usual.rank;
+      methods.emplace_back(cat(flags, " --lora-r ", usual.rank), std::move(changed));
+    }
+  }
   return methods;
 }
 
+/// A reply counts as a row, since its keys and values are cached.
 inline Index longest_row(const Workload& work) {
-  Index longest = 0;
+  Index longest = work.reply_tokens;
   for (const auto* rows : {&work.trained, &work.evaluated}) {
     for (const RowSize& row : *rows) longest = std::max(longest, row.tokens);
   }
@@ -59,6 +66,7 @@ inline Index longest_row(const Workload& work) {
 }
 
 inline Workload cut_to(Workload work, Index length) {
+  work.reply_tokens = std::min(work.reply_tokens, length);
   for (auto* rows : {&work.trained, &work.evaluated}) {
     for (RowSize& row : *rows) row = {std::min(row.tokens, length), std::min(row.targets, length - 1)};
   }
@@ -69,6 +77,7 @@ inline Workload cut_to(Workload work, Index length) {
 inline std::vector<std::string> find_remedies(const Workload& work, const FixedChoices& fixed,
                                               const Decider& decide_for) {
   constexpr Index shortest_length = 64;
+  const char* length_flag = work.reply_tokens > 0 ? " --max-new-tokens " : " --max-length ";
   const auto attempt = [&](const std::string& flags, const Workload& changed) -> std::optional<std::string> {
     Choices chosen = decide_for(changed, fixed);
     if (!chosen.fits && (fixed.precision || fixed.recompute || fixed.micro_batch_tokens))
@@ -83,7 +92,7 @@ inline std::vector<std::string> find_remedies(const Workload& work, const FixedC
     std::optional<std::string> remedy = attempt(flags, changed);
     const bool needs_shorter_rows = !remedy;
     for (Index length = shortest_length; needs_shorter_rows && length < longest_row(work); length *= 2) {
-      auto longer = attempt(cat(flags, " --max-length ", length), cut_to(changed, length));
+      auto longer = attempt(cat(flags, length_flag, length), cut_to(changed, length));
       if (!longer) break;
       remedy = std::move(longer);
     }
