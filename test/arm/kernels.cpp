@@ -142,7 +142,7 @@ void check_product(const MatrixKernels& kernels, const ProductCase& c) {
   Stored right = c.flips_right ? Stored(c.cols, c.depth, c.right) : Stored(c.depth, c.cols, c.right);
   Stored bias(1, c.cols, Element::f32), out(c.rows, c.cols, Element::f32), before = out;
 
-  std::vector<float> left_room(c.rows * detail::skewed_stride(c.depth));
+  std::vector<float> left_room(detail::skewed_stride(c.rows) * detail::skewed_stride(c.depth));
   std::vector<float> right_room(c.depth * detail::round_up(c.cols, kernels.tile_cols));
   const detail::LeftSlice slice = kernels.left_side(c.flips_left ? left.view().transposed() : left.view(),
                                                     c.rows, c.depth, left_room.data());
@@ -152,11 +152,10 @@ void check_product(const MatrixKernels& kernels, const ProductCase& c) {
                     .cols = c.cols,
                     .left = {&slice, 1},
                     .right = panels,
-                    .out = out.data<float>(),
-                    .out_stride = c.cols,
-                    .addend = out.data<float>(),
-                    .bias = bias.data<float>(),
-                    .scale = -0.75F});
+                    .to = {.out = out.output(),
+                           .addend = out.data<std::byte>(),
+                           .bias = bias.data<float>(),
+                           .scale = -0.75F}});
 
   const std::string what = cat(Shape{c.rows, c.depth, c.cols}, ", ", name_of(c.left), c.flips_left ? "ᵀ" : "",
                                " by ", name_of(c.right), c.flips_right ? "ᵀ" : "");

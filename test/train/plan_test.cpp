@@ -54,6 +54,27 @@ TEST(Plan, CountsTheTensorsThatTheRunThenHolds) {
   expect_the_planned_tensors<fp16>(tiny_model("llama"), Lora{}, whole);
 }
 
+TEST(Plan, ServesOnlyTheMethodThatItWasMadeFor) {
+  const Trainer<Cpu, fp32> trainer(quiet({.max_steps = 1}));
+  const Plan plan = trainer.plan(tiny_model("llama"), Lora{.rank = 4}, uneven_rows());
+  for (const Method& other :
+       {Method{}, Method{Lora{.rank = 8}}, Method{Lora{.rank = 4, .quantization = Quantization::nf4}}}) {
+    auto model = trainer.load(tiny_model("llama"), other);
+    EXPECT_THAT([&] { trainer.fit(model, plan); }, refuses_with("with a LoRA of rank 4, not for"));
+  }
+}
+
+TEST(Plan, CountsWhatElseTheTrainerHolds) {
+  const Index limit = this_machine().resident_bytes + gib / 4;
+  const Trainer<Cpu, fp32> trainer(quiet({.max_steps = 1, .max_memory = limit}));
+  auto model = trainer.load(tiny_model("llama"));
+  {
+    const auto other = zeros(trainer.backend(), Element::f32, {gib / 4 / 4});
+    EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, refuses_with("not enough memory"));
+  }
+  EXPECT_EQ(trainer.fit(model, uneven_rows()).steps, 1);
+}
+
 TEST(Plan, RehearsesTheWorstPassOfTheStepsThatWillRun) {
   const std::vector<detail::RowSize> rows{{5, 1}, {9, 1}, {50, 1}, {7, 1}, {6, 5}, {8, 7}, {99, 98}};
   const TrainOptions three_steps{.max_steps = 3, .per_device_train_batch_size = 2, .shuffle = false};

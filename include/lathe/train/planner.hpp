@@ -26,6 +26,16 @@ inline Choices default_choices(const Machine& machine) {
 
 namespace detail {
 
+/// What is resident already, in the arena that a run will use.
+struct HeldBytes {
+  Index spare = 0;
+  Index live = 0;  // if the run's model is among it
+
+  static HeldBytes in(const Arena& arena) {
+    return {arena.peak_bytes() - arena.live_bytes(), arena.live_bytes()};
+  }
+};
+
 /// It is a template only so that a program of many files can compile it once.
 template <class Meta>
 class BasicPlanner {
@@ -48,12 +58,10 @@ class BasicPlanner {
   TokenizedRows rows_to_train(const ModelFiles& files, const Dataset& data,
                               const std::optional<Dataset>& held_out) const;
 
-  // `held_bytes` are resident already, in an arena that the run will use.
-  Plan loading(ModelSource source, Index held_bytes) const;
-  Plan over(TokenizedRows rows, const NetworkRecipe& recipe, Index held_bytes) const;
-  Plan settle(const Workload& work, Index held_bytes) const;
-  Choices decide_for(const Machine& machine, const Workload& work, FixedChoices fixed,
-                     Index process_bytes) const;
+  Plan loading(ModelSource source, HeldBytes held) const;
+  Plan over(TokenizedRows rows, const NetworkRecipe& recipe, HeldBytes held) const;
+  Plan settle(const Workload& work, HeldBytes held) const;
+  Choices decide_for(const Machine& machine, const Workload& work, FixedChoices fixed, HeldBytes held) const;
 
   static Plan with_source(Plan plan, ModelSource source);
   static FlopRates rates_of(const NetworkRecipe& recipe);
@@ -76,14 +84,14 @@ Plan BasicPlanner<Meta>::training(std::string_view model, const Method& method, 
   ModelSource source = open(model, method);
   const NetworkRecipe recipe = source.files.recipe(source.new_lora);
   recipe.require_trainable();
-  Plan plan = over(rows_to_train(source.files, data, held_out), recipe, 0);
+  Plan plan = over(rows_to_train(source.files, data, held_out), recipe, {});
   return with_source(std::move(plan), std::move(source));
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::evaluation(std::string_view model, const Method& method, const Dataset& data) const {
   ModelSource source = open(model, method);
-  Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files.recipe(source.new_lora), 0);
+  Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files.recipe(source.new_lora), {});
   return with_source(std::move(plan), std::move(source));
 }
 
@@ -99,7 +107,7 @@ Plan BasicPlanner<Meta>::generation(std::string_view model, const Method& method
   Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
                       .prompt_tokens = std::min(length + template_tokens, positions - 1),
                       .reply_tokens = std::min(std::max<Index>(generate.max_new_tokens, 1), positions)},
-                     0);
+                     {});
   return with_source(std::move(plan), std::move(source));
 }
 
@@ -139,24 +147,24 @@ TokenizedRows BasicPlanner<Meta>::rows_to_train(const ModelFiles& files, const D
 
 /// The least that the model can take: with its training state, if it is plainly going to be trained.
 template <class Meta>
-Plan BasicPlanner<Meta>::loading(ModelSource source, Index held_bytes) const {
+Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
   Workload work{source.files.recipe(source.new_lora)};
   const bool trains =
       source.new_lora || (!options_.output_dir.empty() && (work.recipe.lora || !work.recipe.is_quantized()));
   (trains ? work.trained : work.evaluated).push_back({.tokens = 2, .targets = 1});
   const BasicPlanner one_step({.max_steps = 1, .max_memory = options_.max_memory}, policies_, host_);
-  return with_source(one_step.settle(work, held_bytes), std::move(source));
+  return with_source(one_step.settle(work, held), std::move(source));
 }
 
 template <class Meta>
-Plan BasicPlanner<Meta>::over(TokenizedRows rows, const NetworkRecipe& recipe, Index held_bytes) const {
-  Plan plan = settle({recipe, sizes_of(rows.trained), sizes_of(rows.evaluated)}, held_bytes);
+Plan BasicPlanner<Meta>::over(TokenizedRows rows, const NetworkRecipe& recipe, HeldBytes held) const {
+  Plan plan = settle({recipe, sizes_of(rows.trained), sizes_of(rows.evaluated)}, held);
   plan.rows_ = std::make_shared<const TokenizedRows>(std::move(rows));
   return plan;
 }
 
 template <class Meta>
-Plan BasicPlanner<Meta>::settle(const Workload& work, Index held_bytes) const {
+Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
   FixedChoices fixed = runtime_choices();
   if (policies_.device != "auto") fixed.device = policies_.device;
   if (policies_.precision != "auto") fixed.precision = policies_.precision;
@@ -166,8 +174,7 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, Index held_bytes) const {
 
   const Machine machine = describe_host(host_);
   const auto decider = [&](const Workload& some_work, const FixedChoices& some_fixed) {
-    return decide_for(machine, some_work, some_fixed,
-                      std::max<Index>(machine.resident_bytes - held_bytes, 0));
+    return decide_for(machine, some_work, some_fixed, held);
   };
   Plan plan(decider(work, fixed));
   plan.parallelism_ = policies_.parallelism;
@@ -177,7 +184,7 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, Index held_bytes) const {
 
 template <class Meta>
 Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& work, FixedChoices fixed,
-                                       Index process_bytes) const {
+                                       HeldBytes held) const {
   if (work.trained.empty()) fixed.recompute = Recompute::none;
 
   // Sizes of pass often give the same script, which then runs only once.
@@ -195,7 +202,9 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
       if (rehearsal == wanted) return memory;
     }
     MemoryEstimate memory = rehearse(Meta(element), work, scripts.at(tokens), choices.recompute.value);
-    memory.process = process_bytes + choices.threads.value * cpu_scratch_bytes;
+    const Index reused = held.spare + std::min(held.live, memory.weights);  // any more is another model's
+    memory.process =
+        std::max<Index>(machine.resident_bytes - reused, 0) + choices.threads.value * cpu_scratch_bytes;
     known.emplace_back(wanted, memory);
     return memory;
   });

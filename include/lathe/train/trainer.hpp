@@ -77,8 +77,8 @@ class Trainer {
 template <class D, class P, class Par>
 auto Trainer<D, P, Par>::load(std::string_view name, const Method& method) const -> Model {
   const Planner plans = planner();
-  const Index spare_bytes = backend_.arena().peak_bytes() - backend_.arena().live_bytes();
-  return load(plans.loading(plans.open(name, method), spare_bytes));
+  return load(
+      plans.loading(plans.open(name, method), {.spare = detail::HeldBytes::in(backend_.arena()).spare}));
 }
 
 template <class D, class P, class Par>
@@ -87,14 +87,14 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Dataset& data,
   model.require_trainable();
   const Planner plans = planner();
   return fit(model, plans.over(plans.rows_to_train(model.files_, data, held_out), model.recipe_,
-                               model.backend().arena().peak_bytes()));
+                               detail::HeldBytes::in(model.backend().arena())));
 }
 
 template <class D, class P, class Par>
 Evaluation Trainer<D, P, Par>::evaluate(const Model& model, const Dataset& data) const {
   const Planner plans = planner();
   return evaluate(model, plans.over({.evaluated = plans.tokenize(model.files_, data)}, model.recipe_,
-                                    model.backend().arena().peak_bytes()));
+                                    detail::HeldBytes::in(model.backend().arena())));
 }
 
 template <class D, class P, class Par>
@@ -162,9 +162,12 @@ void Trainer<D, P, Par>::require_usable(const Plan& plan, const Model* model) co
     throw InputError(detail::cat("the plan is for ", plan.device.value, '/', plan.precision.value,
                                  ", but the trainer is ", D::name, '/', P::name));
   }
-  if (model != nullptr && plan.source_ && plan.source_->files.name != model->files_.name)
-    throw InputError(
-        detail::cat("the plan is for ", plan.source_->files.name, ", not for ", model->files_.name));
+  if (model != nullptr && plan.source_) {
+    const auto& [files, new_lora] = *plan.source_;
+    const std::string planned = detail::cat(files.name, files.recipe(new_lora).method_text());
+    const std::string given = detail::cat(model->files_.name, model->recipe_.method_text());
+    if (planned != given) throw InputError(detail::cat("the plan is for ", planned, ", not for ", given));
+  }
   plan.require_fit();
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -64,20 +64,25 @@ template <class Pass>
 void run_head_tasks(CpuContext& context, const char* label, const AttentionCall& call,
                     std::vector<HeadTask> tasks) {
   if (tasks.empty()) return;
-  // The largest come first, so that the threads end together.
-  std::ranges::sort(tasks, std::greater{}, &HeadTask::scores);
+  // The largest come first, so that the threads end together. Equals stay in the order of their tokens.
+  std::ranges::sort(tasks, {}, [](const HeadTask& task) {
+    return std::tuple(-task.scores(), task.sequence.begin, task.first, task.head);
+  });
+  const bool are_alike = tasks.front().scores() == tasks.back().scores();
   ScratchCutter needed;
   const Pass tallest(context, call,
                      std::ranges::max(tasks, {}, [](const HeadTask& task) { return task.end - task.first; }),
                      needed);
   const bool is_small = workers_worth_waking(static_cast<Index>(call.flops_per_product())) == 1;
   context.run_with_scratch(
-      label, is_small ? 1 : std::ssize(tasks), needed.taken(), [&](Index first, float* scratch) {
+      label, is_small ? 1 : std::ssize(tasks), needed.taken(),
+      [&](Index first, float* scratch) {
         for (const HeadTask& task : std::span(tasks).subspan(first, is_small ? tasks.size() : 1)) {
           ScratchCutter cutter(scratch);
           Pass(context, call, task, cutter).run();
         }
-      });
+      },
+      are_alike ? Dealing::by_range : Dealing::in_order);
 }
 
 /// The scores of queries [query, query + rows) against keys from `key` on.
@@ -102,8 +107,7 @@ class HeadView {
       : kernels_(context.kernels),
         spec_(call.spec),
         task_(task),
-        left_room_(cutter.take(std::max(query_tile * skewed_stride(std::max(size(), key_block)),
-                                        key_block * skewed_stride(query_tile)))) {}
+        left_room_(cutter.take(query_tile * skewed_stride(std::max(size(), key_block)))) {}
 
   const HeadTask& task() const { return task_; }
   Index size() const { return spec_.head_size; }
@@ -150,13 +154,12 @@ class HeadView {
     const LeftSlice all = kernels_.left_side(rows, tile.rows, size(), left_room_);
     for_each_strip(tile.rows, [&](Index row, Index count) {
       const LeftSlice left = all.from(row, 0);
-      kernels_.multiply({.rows = count,
-                         .cols = round_up(tile.visible(row + count - 1), kernels_.lanes),
-                         .left = {&left, 1},
-                         .right = transposed,
-                         .out = scores + row * score_stride,
-                         .out_stride = score_stride,
-                         .scale = scale});
+      kernels_.multiply(
+          {.rows = count,
+           .cols = round_up(tile.visible(row + count - 1), kernels_.lanes),
+           .left = {&left, 1},
+           .right = transposed,
+           .to = {.out = output_to(scores + row * score_stride, score_stride), .scale = scale}});
     });
   }
 
@@ -167,8 +170,9 @@ class HeadView {
     for_each_strip(tile.rows, [&](Index row, Index count) {
       LeftSlice left = all.from(row, 0);
       left.depth = kernels_.words(tile.visible(row + count - 1));
-      float* out = sums + row * size();
-      kernels_.multiply({count, size(), {&left, 1}, keys, out, size(), tile.key > 0 ? out : nullptr});
+      left.is_cached = true;
+      const MatrixOut out = output_to(sums + row * size(), size());
+      kernels_.multiply({count, size(), {&left, 1}, keys, {out, tile.key > 0 ? out.data : nullptr}});
     });
   }
 
@@ -178,15 +182,11 @@ class HeadView {
         kernels_.left_side(matrix_of(weights, score_stride).transposed(), tile.cols, tile.rows, left_room_);
     for_each_strip(tile.cols, [&](Index key, Index count) {
       const Index skipped = std::max<Index>(key + 1 - tile.first_visible, 0) / kernels_.word_depth;
-      const LeftSlice left = all.from(key, skipped);
-      float* out = sums + key * size();
-      kernels_.multiply({count,
-                         size(),
-                         {&left, 1},
-                         {queries.at(skipped, 0), queries.width, queries.stride},
-                         out,
-                         size(),
-                         out});
+      LeftSlice left = all.from(key, skipped);
+      left.is_cached = true;
+      const MatrixOut out = output_to(sums + key * size(), size());
+      const Panels right{queries.at(skipped, 0), queries.width, queries.stride};
+      kernels_.multiply({count, size(), {&left, 1}, right, {out, out.data}});
     });
   }
 

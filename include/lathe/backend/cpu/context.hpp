@@ -57,7 +57,8 @@ struct CpuContext {
 
   /// Calls `body(task, scratch)` for every task, with room for `floats` values.
   template <class Body>
-  void run_with_scratch(const char* label, Index tasks, Index floats, const Body& body) {
+  void run_with_scratch(const char* label, Index tasks, Index floats, const Body& body,
+                        Dealing dealing = Dealing::by_range) {
     if (floats > scratch_floats) {
       const Index wanted = round_up(floats, 1024);
       scratch = nullptr;
@@ -66,7 +67,8 @@ struct CpuContext {
       scratch_floats = wanted;
     }
     auto* const room = reinterpret_cast<float*>(scratch.get());
-    run_tasks(label, tasks, [&](Index task, int worker) { body(task, room + worker * scratch_floats); });
+    run_tasks(
+        label, tasks, [&](Index task, int worker) { body(task, room + worker * scratch_floats); }, dealing);
   }
 };
 

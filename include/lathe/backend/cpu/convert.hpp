@@ -14,6 +14,9 @@
 
 namespace lathe::detail {
 
+/// Short rows that lie apart defeat the hardware's prefetcher. This many cover the memory's latency.
+inline Index rows_to_fetch_ahead(Index cols) { return ceil_div(1024, std::max<Index>(cols, 32)); }
+
 /// The levels of one vector's worth of 4-bit codes.
 template <class Simd, int... lane>
 LATHE_INLINE void decode(typename Simd::Floats& to, const std::uint8_t* bytes, const float* levels,
@@ -68,13 +71,14 @@ void widen(const MatrixRef& from, Index rows, Index cols, float* to, Index to_st
   with_float_scalar(from.element, [&]<class Stored>(Stored) {
     Simd::run([=]() LATHE_INLINE_LAMBDA {
       const Index stride = from.row_stride, height = rows, width = cols;
+      const Index ahead = std::max<Index>(Simd::tile_rows, rows_to_fetch_ahead(cols)) * stride;
       const auto* in = reinterpret_cast<const Stored*>(from.data);
       float* out = to;
       for (Index row = 0; row < height; ++row, in += stride, out += to_stride) {
         Index i = 0;
         for (; i + Simd::lanes <= width; i += Simd::lanes) {
           typename Simd::Floats values;
-          __builtin_prefetch(in + Simd::tile_rows * stride + i);
+          __builtin_prefetch(in + ahead + i);
           load<Simd>(values, in + i);
           store<Simd>(out + i, values);
         }
@@ -87,15 +91,14 @@ void widen(const MatrixRef& from, Index rows, Index cols, float* to, Index to_st
 template <class Simd, class Stored>
 LATHE_INLINE void narrow_row(const float* from, const Stored* addend, Index count, Stored* to) {
   Index done = 0;
-  if constexpr (typename Simd::Floats sums{}, extra{}; requires { Simd::narrow(to, sums); }) {
-    for (; done + Simd::lanes <= count; done += Simd::lanes) {
-      load<Simd>(sums, from + done);
-      if (addend != nullptr) {
-        load<Simd>(extra, addend + done);
-        sums += extra;
-      }
-      Simd::narrow(to + done, sums);
+  for (; done + Simd::lanes <= count; done += Simd::lanes) {
+    typename Simd::Floats sums, extra;
+    load<Simd>(sums, from + done);
+    if (addend != nullptr) {
+      load<Simd>(extra, addend + done);
+      sums += extra;
     }
+    store<Simd>(to + done, sums);
   }
   store_sum(VectorLanes{}, to, addend, done, count - done, [=](int i) { return from[done + i]; });
 }

@@ -82,13 +82,7 @@ class GemmTask {
                          ? copies[i].from(row, 0)
                          : kernels_.left_side(term.left.from(row, 0), rows, term.depth, left_room(i));
         }
-        sweep(block, row, col,
-              {.rows = rows,
-               .cols = cols,
-               .left = {lefts.data(), block.count},
-               .right = panels,
-               .bias = block.is_first && gemm_.bias != nullptr ? gemm_.bias + col : nullptr,
-               .scale = gemm_.scale});
+        kernels_.multiply({rows, cols, {lefts.data(), block.count}, panels, destination(block, row, col)});
       }
     }
   }
@@ -104,21 +98,23 @@ class GemmTask {
   }
 
   /// An fp32 result is summed in its place. A narrower one is summed to one side, and rounded at the end.
-  void sweep(const DepthBlock& block, Index row, Index col, BlockProduct product) const {
-    const MatrixOut out = gemm_.out.from(part_.row + row, col);
-    const std::byte* addend = gemm_.addend_at(part_.row + row, col);
-    if (out.element == Element::f32) {
-      product.out = reinterpret_cast<float*>(out.data);
-      product.out_stride = out.row_stride;
-      product.addend = block.is_first ? reinterpret_cast<const float*>(addend) : product.out;
-      return kernels_.multiply(product);
+  Destination destination(const DepthBlock& block, Index row, Index col) const {
+    Destination to{.out = gemm_.out.from(part_.row + row, col),
+                   .addend = gemm_.addend_at(part_.row + row, col),
+                   .bias = block.is_first && gemm_.bias != nullptr ? gemm_.bias + col : nullptr,
+                   .scale = gemm_.scale};
+    if (plan_.sum_floats == 0) {
+      if (!block.is_first) to.addend = to.out.data;
+      return to;
     }
-    product.out_stride = plan_.sum_stride;
-    product.out = block.is_first && block.is_last ? sums_ : sums_ + row * plan_.sum_stride + col - part_.col;
-    product.addend = block.is_first ? nullptr : product.out;
-    kernels_.multiply(product);
-    if (block.is_last)
-      kernels_.narrow(product.out, product.out_stride, product.rows, product.cols, addend, out);
+    float* const sums = sums_ + row * plan_.block_cols + col - part_.col;
+    to.carried = block.is_first ? nullptr : sums;
+    to.carried_stride = plan_.block_cols;
+    if (!block.is_last) {
+      to.out = output_to(sums, plan_.block_cols);
+      to.addend = nullptr;
+    }
+    return to;
   }
 
   float* left_room(std::size_t term) const { return lefts_ + static_cast<Index>(term) * plan_.left_floats; }

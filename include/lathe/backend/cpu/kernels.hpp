@@ -32,13 +32,18 @@ struct MatrixKernels {
   LeftSlice copy_left(const MatrixRef& left, Index rows, Index depth, float* room) const {
     const Index stride = skewed_stride(words(depth));
     pack_left(left, rows, depth, {room, stride, 0});  // a single panel is a row-major copy
-    return {room, stride, 1, words(depth)};
+    return {room, stride, 1, words(depth), rows <= tile_rows};
   }
 
-  /// The same, with no copy if the tile needs none.
+  /// The same, as cheaply as can be: in place, or else converted but not transposed.
   LeftSlice left_side(const MatrixRef& left, Index rows, Index depth, float* room) const {
-    if (!reads_in_place(left, depth)) return copy_left(left, rows, depth, room);
-    return {reinterpret_cast<const float*>(left.data), words(left.row_stride), left.col_stride, words(depth)};
+    if (reads_in_place(left, depth))
+      return {reinterpret_cast<const float*>(left.data), words(left.row_stride), left.col_stride,
+              words(depth)};
+    if (left.col_stride == 1) return copy_left(left, rows, depth, room);
+    const Index stride = skewed_stride(rows);
+    pack(left.transposed(), depth, rows, {room, stride, 0});
+    return {room, 1, stride, words(depth), true};
   }
 };
 

@@ -39,7 +39,8 @@ struct VectorLanes {
     f();
   }
 
-  static void sync() {}
+  /// Keeps accesses in order, even to one place as two types.
+  LATHE_INLINE static void sync() { asm volatile("" ::: "memory"); }
 
  private:
   // Spelt out as independent partial results, since a compiler may not reorder a sum of floats.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <type_traits>
 #include <utility>
 
 #include <lathe/backend/cpu/convert.hpp>
@@ -42,22 +43,59 @@ struct WidenedLines {
   LATHE_INLINE float word(Index line, Index at) const { return float(data[line * stride + at]); }
 };
 
-/// A word is a value from each of two neighbouring lines of bf16.
-template <class Simd>
+inline float paired(float first, float second) {
+  return bit_cast<float>(BFloat16(first).bits | std::uint32_t{BFloat16(second).bits} << 16);
+}
+
+/// The same in each lane. Values that were `Stored` as bf16 need no rounding.
+template <class Simd, class Stored>
+LATHE_INLINE void pair_up(typename Simd::Floats& to, typename Simd::Floats (&values)[2]) {
+  using Words = typename Simd::Words;
+  if constexpr (!std::is_same_v<Stored, BFloat16>) {
+#pragma GCC unroll 2
+    for (auto& vector : values) {
+      alignas(32) BFloat16 rounded[Simd::lanes];
+      store<Simd>(rounded, vector);
+      load<Simd>(vector, rounded);
+    }
+  }
+  to = reinterpret_cast<typename Simd::Floats>(reinterpret_cast<Words>(values[0]) >> 16 |
+                                               reinterpret_cast<Words>(values[1]));
+}
+
+/// A word is a value from each of two neighbouring lines, as bf16.
+template <class Simd, class Stored>
 struct PairedLines {
-  WidenedLines<Simd, BFloat16> lines;
+  WidenedLines<Simd, Stored> lines;
 
   LATHE_INLINE void read(typename Simd::Floats& to, Index line, Index at, Index lines_ahead) const {
-    using Words = typename Simd::Words;
-    typename Simd::Floats first, second;
-    lines.read(first, 2 * line, at, 2 * lines_ahead);
-    lines.read(second, 2 * line + 1, at, 2 * lines_ahead);
-    to = reinterpret_cast<typename Simd::Floats>(reinterpret_cast<Words>(first) >> 16 |
-                                                 reinterpret_cast<Words>(second));
+    typename Simd::Floats values[2];
+    lines.read(values[0], 2 * line, at, 2 * lines_ahead);
+    lines.read(values[1], 2 * line + 1, at, 2 * lines_ahead);
+    pair_up<Simd, Stored>(to, values);
   }
   LATHE_INLINE float word(Index line, Index at) const {
-    return bit_cast<float>(bit_cast<std::uint32_t>(lines.word(2 * line, at)) >> 16 |
-                           bit_cast<std::uint32_t>(lines.word(2 * line + 1, at)));
+    return paired(lines.word(2 * line, at), lines.word(2 * line + 1, at));
+  }
+};
+
+/// A word is two neighbouring values of one line of fp32, as bf16.
+template <class Simd>
+struct PairedValues {
+  WidenedLines<Simd, float> lines;
+
+  LATHE_INLINE void read(typename Simd::Floats& to, Index line, Index at, Index lines_ahead) const {
+    typename Simd::Floats front, back, values[2];
+    lines.read(front, line, 2 * at, lines_ahead);
+    lines.read(back, line, 2 * at + Simd::lanes, lines_ahead);
+    [&]<int... lane>(std::integer_sequence<int, lane...>) LATHE_INLINE_LAMBDA {
+      values[0] = __builtin_shufflevector(front, back, 2 * lane...);
+      values[1] = __builtin_shufflevector(front, back, 2 * lane + 1 ...);
+    }(std::make_integer_sequence<int, Simd::lanes>{});
+    pair_up<Simd, float>(to, values);
+  }
+  LATHE_INLINE float word(Index line, Index at) const {
+    return paired(lines.word(line, 2 * at), lines.word(line, 2 * at + 1));
   }
 };
 
@@ -86,7 +124,7 @@ LATHE_INLINE void transpose(typename Simd::Floats (&square)[Simd::lanes]) {
 /// a panel's edge, or lies in one panel.
 template <class Simd, class Lines>
 LATHE_INLINE void pack_rows(Lines from, PanelPiece piece, Panels to) {
-  constexpr Index rows_ahead = 4;
+  const Index rows_ahead = rows_to_fetch_ahead(piece.cols);
   float* row = to.at(piece.k, piece.n);
   for (Index k = 0; k < piece.depth; ++k, row += to.width) {
     float* out = row;
@@ -193,39 +231,47 @@ inline bool has_aligned_pairs(const MatrixRef& rows) {
          reinterpret_cast<std::uintptr_t>(rows.data) % 4 == 0;
 }
 
-/// The same as pairs of bf16, which run down its columns for a right side, and along its rows for a left.
-/// An odd last value is paired with zero.
+/// Packs a block of fp32 whose pairs are whole.
+template <class Simd, bool pairs_down>
+void pack_rounded(const float* data, Index stride, const SourceBlock& block, const Panels& to) {
+  const WidenedLines<Simd, float> lines{data, stride};
+  if (block.are_rows == pairs_down) {
+    pack_lines<Simd>(PairedLines<Simd, float>{lines}, block.are_rows, block.in_words(2, 1), to);
+  } else if constexpr (pairs_down) {
+    Simd::run([&]() LATHE_INLINE_LAMBDA {
+      pack_columns<Simd>(PairedValues<Simd>{lines}, block.in_words(1, 2), to);
+    });
+  } else {  // a left side's rows go to a single panel, so they need only be rounded
+    auto* const corner = reinterpret_cast<std::byte*>(to.at(block.first_line, block.first_value / 2));
+    narrow<Simd>(data, stride, block.count, round_up(block.length, 2), nullptr,
+                 {corner, Element::bf16, 2 * to.width});
+  }
+}
+
+/// Packs the (depth, cols) block as pairs of bf16, which run down its columns for a right side, and along its
+/// rows for a left. An odd last value is paired with zero.
 template <class Simd, bool pairs_down>
 void pack_pairs(const MatrixRef& from, Index depth, Index cols, const Panels& to) {
   const SourceBlock block = SourceBlock::of(from, depth, cols);
-  const bool joins_lines = block.are_rows == pairs_down;
-  const auto pack_from = [&](const std::byte* data, Index stride, const SourceBlock& piece) {
-    if (joins_lines) {
-      pack_lines<Simd>(PairedLines<Simd>{{reinterpret_cast<const BFloat16*>(data), stride}}, piece.are_rows,
-                       piece.in_words(2, 1), to);
-    } else {
-      pack_lines<Simd>(WidenedLines<Simd, float>{reinterpret_cast<const float*>(data), stride / 2},
-                       piece.are_rows, piece.in_words(1, 2), to);
+  const Index stride = block.lines.row_stride;
+  const bool is_even = (pairs_down ? depth : cols) % 2 == 0;
+  if (is_even && from.element == Element::f32)
+    return pack_rounded<Simd, pairs_down>(reinterpret_cast<const float*>(from.data), stride, block, to);
+  if (is_even && has_aligned_pairs(block.lines)) {
+    if (block.are_rows == pairs_down) {
+      const PairedLines<Simd, BFloat16> lines{{reinterpret_cast<const BFloat16*>(from.data), stride}};
+      return pack_lines<Simd>(lines, block.are_rows, block.in_words(2, 1), to);
     }
-  };
-  if (has_aligned_pairs(block.lines) && (pairs_down ? depth : cols) % 2 == 0)
-    return pack_from(from.data, block.lines.row_stride, block);
+    const WidenedLines<Simd, float> words{reinterpret_cast<const float*>(from.data), stride / 2};
+    return pack_lines<Simd>(words, block.are_rows, block.in_words(1, 2), to);
+  }
 
-  alignas(64) float wide[staged_lines * staged_length];
-  alignas(64) BFloat16 rounded[staged_lines][staged_length];
-  const MatrixOut staged{reinterpret_cast<std::byte*>(rounded), Element::bf16, staged_length};
+  alignas(64) float wide[staged_lines][staged_length];
   block.for_each_piece([&](const SourceBlock& piece) {
-    if (from.element == Element::f32) {
-      narrow<Simd>(reinterpret_cast<const float*>(piece.lines.data), piece.lines.row_stride, piece.count,
-                   piece.length, nullptr, staged);
-    } else {
-      widen<Simd>(piece.lines, piece.count, piece.length, wide, staged_length);
-      narrow<Simd>(wide, staged_length, piece.count, piece.length, nullptr, staged);
-    }
-    if (piece.count % 2 != 0) std::fill_n(rounded[piece.count], piece.length, BFloat16{});
-    for (Index line = 0; piece.length % 2 != 0 && line < piece.count; ++line)
-      rounded[line][piece.length] = {};
-    pack_from(staged.data, staged_length, piece);
+    widen<Simd>(piece.lines, piece.count, piece.length, wide[0], staged_length);
+    if (piece.count % 2 != 0) std::fill_n(wide[piece.count], piece.length, 0.0F);
+    for (Index line = 0; piece.length % 2 != 0 && line < piece.count; ++line) wide[line][piece.length] = 0;
+    pack_rounded<Simd, pairs_down>(wide[0], staged_length, piece, to);
   });
 }
 

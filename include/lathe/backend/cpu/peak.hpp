@@ -10,30 +10,28 @@
 
 namespace lathe::detail {
 
-/// Repeats `work()`, which returns its FLOPs, for a few milliseconds.
+/// The best rate of some trials of `work()`, which returns its FLOPs. Other programs can only slow a trial.
 template <class Work>
-double flops_per_second(const Work& work) {
+double best_flops_per_second(int trials, const Work& work) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::duration<double> trial{0.004};
-  const auto start = Clock::now();
-  double flops = 0;
-  std::chrono::duration<double> spent{};
-  for (; spent < trial; spent = Clock::now() - start) flops += work();
-  return flops / spent.count();
+  double best = 0;
+  for (int trial = 0; trial < trials; ++trial) {
+    const auto start = Clock::now();
+    const double flops = work();
+    best = std::max(best, flops / std::chrono::duration<double>(Clock::now() - start).count());
+  }
+  return best;
 }
 
-/// Every thread at once runs the register tile's multiply-adds with no loads. The median trial counts: the
-/// best would be a moment when threads that share a core did not overlap.
+/// All threads run the register tile's multiply-adds with no loads, for a few milliseconds at a time.
 inline double measure_tile_peak(const MatrixKernels& kernels) {
-  std::vector<double> trials(9), rates(worker_count());
-  for (double& trial : trials) {
-    run_tasks("lathe::measure_peak", worker_count(), [&](Index task, int /*worker*/) {
-      rates[task] = flops_per_second([&] { return kernels.spin(2000); });
-    });
-    trial = std::accumulate(rates.begin(), rates.end(), 0.0);
-  }
-  std::ranges::sort(trials);
-  return trials[trials.size() / 2];
+  constexpr Index tasks_per_worker = 64, rounds = 10'000;
+  std::vector<double> flops(tasks_per_worker * worker_count());
+  return best_flops_per_second(20, [&] {
+    run_tasks("lathe::measure_peak", std::ssize(flops),
+              [&](Index task, int /*worker*/) { flops[task] = kernels.spin(rounds); });
+    return std::accumulate(flops.begin(), flops.end(), 0.0);
+  });
 }
 
 /// A vendor's matrix unit can be reached only through its GEMM, so a large one stands in for its peak.
@@ -45,11 +43,7 @@ inline double measure_vendor_peak(CpuContext& context) {
   const GemmTerm term{matrix_of(operand), matrix_of(operand), size};
   const Gemm gemm{
       .rows = size, .cols = size, .terms = {&term, 1}, .out = output_to(out), .label = "lathe::measure_peak"};
-  double best = 0;
-  for (int trial = 0; trial < 4; ++trial)
-    best = std::max(best,
-                    flops_per_second([&] { return context.vendor_gemm(context, gemm) ? gemm.flops() : 0; }));
-  return best;
+  return best_flops_per_second(6, [&] { return context.vendor_gemm(context, gemm) ? gemm.flops() : 0; });
 }
 
 inline double measure_peak(CpuContext& context) {

@@ -51,7 +51,7 @@ struct SixteenLanes {
   using Floats = float __attribute__((vector_size(64)));
   using Words = std::uint32_t __attribute__((vector_size(64)));
   using Halves = std::uint16_t __attribute__((vector_size(32)));
-  static constexpr int lanes = 16, tile_rows = 8, tile_vectors = 3;
+  static constexpr int lanes = 16, tile_rows = 6, tile_vectors = 4;
 };
 
 #ifdef __x86_64__
@@ -164,6 +164,12 @@ struct __attribute__((packed, may_alias)) Unaligned {
   Vector value;
 };
 
+/// For a set with no fp16 instructions. It is too long to copy into every unrolled loop.
+template <int count, class To, class From>
+__attribute__((noinline)) void convert_each(To* __restrict to, const From* __restrict from) {
+  for (int i = 0; i < count; ++i) to[i] = To(float(from[i]));
+}
+
 template <class Simd, class Stored>
 LATHE_INLINE void load(typename Simd::Floats& to, const Stored* from) {
   using Floats = typename Simd::Floats;
@@ -177,14 +183,30 @@ LATHE_INLINE void load(typename Simd::Floats& to, const Stored* from) {
     to = reinterpret_cast<Floats>(__builtin_convertvector(halves, typename Simd::Words) << 16);
   } else {
     alignas(64) float wide[Simd::lanes];
-    for (int lane = 0; lane < Simd::lanes; ++lane) wide[lane] = float(from[lane]);
+    convert_each<Simd::lanes>(wide, from);
     load<Simd>(to, wide);
   }
 }
 
-template <class Simd>
-LATHE_INLINE void store(float* to, const typename Simd::Floats& from) {
-  reinterpret_cast<Unaligned<typename Simd::Floats>*>(to)->value = from;
+/// Rounds as the scalar types do.
+template <class Simd, class Stored>
+LATHE_INLINE void store(Stored* to, const typename Simd::Floats& from) {
+  using Words = typename Simd::Words;
+  if constexpr (std::is_same_v<Stored, float>) {
+    reinterpret_cast<Unaligned<typename Simd::Floats>*>(to)->value = from;
+  } else if constexpr (requires { Simd::narrow(to, from); }) {
+    Simd::narrow(to, from);
+  } else if constexpr (std::is_same_v<Stored, BFloat16>) {
+    const auto wide = reinterpret_cast<Words>(from);
+    const Words rounded =
+        (wide & 0x7FFFFFFF) > 0x7F800000 ? wide | 0x400000 : wide + 0x7FFF + (wide >> 16 & 1);
+    reinterpret_cast<Unaligned<typename Simd::Halves>*>(to)->value =
+        __builtin_convertvector(rounded >> 16, typename Simd::Halves);
+  } else {
+    alignas(64) float wide[Simd::lanes];
+    store<Simd>(wide, from);
+    convert_each<Simd::lanes>(to, wide);
+  }
 }
 
 }  // namespace lathe::detail

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <iterator>
 
 #include <lathe/backend/cpu/simd.hpp>
@@ -19,36 +20,55 @@ struct Strip {
   Index depth;
   Index step;        // from one value of a row to the next
   bool is_adjacent;  // rows[i] is rows[0] + i
+  Index next;        // from a value to its like in the strip below, or 0 not to fetch that
 };
 
-/// out = scale · strips · panel + bias + addend.
+/// out = scale · product + bias + carried + addend, rounded once. The pointers may be null.
+struct Destination {
+  MatrixOut out{};
+  const std::byte* addend = nullptr;  // with out's element and layout
+  const float* carried = nullptr;     // the sums of earlier blocks of the depth
+  Index carried_stride = 0;
+  const float* bias = nullptr;
+  float scale = 1;
+
+  Destination from(Index row, Index col) const {
+    const auto moved = [](auto* data, Index offset) { return data != nullptr ? data + offset : nullptr; };
+    return {out.from(row, col),
+            moved(addend, out.bytes_before(row, col)),
+            moved(carried, row * carried_stride + col),
+            carried_stride,
+            moved(bias, col),
+            scale};
+  }
+};
+
+/// Tiles side by side, which share their strips.
 template <class Simd>
-struct TileProduct {
+struct TileRun {
   Strip<Simd> strips[Gemm::max_terms];
   int strip_count;
-  float scale;
-  const float* panel;
-  float* out;
-  Index out_stride;
-  const float *addend, *bias;  // either may be null; the addend is laid out as `out`
+  Index tiles;
+  const float* panels;
+  Index panel_stride;
+  Destination to;
 };
 
 /// `tile_rows` × `vectors` sums. Its loops are unrolled, so that each sum is a register.
 template <class Simd, int vectors>
 class Tile {
  public:
-  static void compute(const TileProduct<Simd>& product) {
+  static void compute(const TileRun<Simd>& run) {
     Simd::run([&]() LATHE_INLINE_LAMBDA {
-      Tile tile;
-      tile.for_each_at(product.out, product.out_stride,
-                       [](Floats& sum, const float* out, int v) LATHE_INLINE_LAMBDA {
-                         sum = Floats{};
-                         if (v * Simd::lanes % 16 == 0) __builtin_prefetch(out, 1);
-                       });
-      const float* panel = product.panel;
-      for (int i = 0; i < product.strip_count; ++i) panel = tile.accumulate(product.strips[i], panel);
-      asm("" ::: "memory");  // or GCC holds the addresses from above in registers that the loops need
-      tile.finish(product);
+      for (Index number = 0; number < run.tiles; ++number) {
+        fetch(run.to, number * panel_width);
+        Tile tile;
+        const float* panel = run.panels + number * run.panel_stride;
+        for (int i = 0; i < run.strip_count; ++i)
+          panel = tile.accumulate(run.strips[i], panel, number + 1 == run.tiles);
+        asm("" ::: "memory");  // or GCC holds the addresses from above in registers that the loops need
+        tile.finish(run.to, number * panel_width);
+      }
     });
   }
 
@@ -62,17 +82,14 @@ class Tile {
       Tile tile;
       const float factor = sums[0];
 
-      tile.for_each_at(sums, panel_width, [](Floats& sum, const float* from, int) LATHE_INLINE_LAMBDA {
-        load<Simd>(sum, from);
-      });
+      tile.for_each_at(sums, panel_width,
+                       [](Floats& sum, const float* from) LATHE_INLINE_LAMBDA { load<Simd>(sum, from); });
       for (Index round = rounds; round > 0; --round) {
         // Each sum is its own operand, or the product would be taken out of the loop.
-        tile.for_each_at(sums, 0, [&](Floats& sum, const float*, int) LATHE_INLINE_LAMBDA {
-          multiply_add<Simd>(sum, factor, sum);
-        });
+        tile.for_each([&](Floats& sum) LATHE_INLINE_LAMBDA { multiply_add<Simd>(sum, factor, sum); });
       }
       tile.for_each_at(sums, panel_width,
-                       [](const Floats& sum, float* to, int) LATHE_INLINE_LAMBDA { store<Simd>(to, sum); });
+                       [](const Floats& sum, float* to) LATHE_INLINE_LAMBDA { store<Simd>(to, sum); });
     });
     asm("" : : "r"(sums) : "memory");
     return 2.0 * rounds * std::size(sums) * (MultipliesPairs<Simd> ? 2 : 1);
@@ -82,14 +99,35 @@ class Tile {
   using Floats = typename Simd::Floats;
   static constexpr int panel_width = Simd::tile_vectors * Simd::lanes;
   static constexpr int unroll = 4;
+  // The narrowest tile has too few sums to cover a multiply-add's latency, so odd steps get their own.
+  static constexpr int chains = vectors == 1 ? 2 : 1;
 
-  /// Calls `use(sum, its place in a matrix, its vector's number)`.
+  /// Fetching the result's lines as the tile starts hides the wait for them.
+  LATHE_INLINE static void fetch(const Destination& to, Index col) {
+    const Index value_bytes = bytes_of(to.out.element), row_bytes = to.out.row_stride * value_bytes;
+    const auto fetch_from = [&](const std::byte* corner) LATHE_INLINE_LAMBDA {
+      for (Index at = col * value_bytes; at < (col + vectors * Simd::lanes) * value_bytes; at += 64) {
+#pragma GCC unroll 8
+        for (int i = 0; i < Simd::tile_rows; ++i) __builtin_prefetch(corner + i * row_bytes + at, 1);
+      }
+    };
+    fetch_from(to.out.data);
+    if (to.addend != nullptr && to.addend != to.out.data) fetch_from(to.addend);
+  }
+
+  template <class Use>
+  LATHE_INLINE void for_each(const Use& use) {
+#pragma GCC unroll 32
+    for (int at = 0; at < Simd::tile_rows * vectors; ++at) use(sums_[at / vectors][at % vectors]);
+  }
+
+  /// Calls `use(sum, its place in a matrix)`.
   template <class T, class Use>
   LATHE_INLINE void for_each_at(T* corner, Index stride, const Use& use) {
 #pragma GCC unroll 8
     for (int i = 0; i < Simd::tile_rows; ++i, corner += stride) {
 #pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) use(sums_[i][v], corner + v * Simd::lanes, v);
+      for (int v = 0; v < vectors; ++v) use(sums_[i][v], corner + v * Simd::lanes);
     }
   }
 
@@ -104,24 +142,32 @@ class Tile {
 #pragma GCC unroll 8
       for (int i = 0; i < Simd::tile_rows; ++i) {
 #pragma GCC unroll 4
-        for (int v = 0; v < vectors; ++v) multiply_add<Simd>(sums_[i][v], left(i, u), factors[v]);
+        for (int v = 0; v < vectors; ++v)
+          multiply_add<Simd>(sums_[i][v + u % chains], left(i, u), factors[v]);
       }
     }
   }
 
-  /// Returns the panel's next row.
-  LATHE_INLINE const float* accumulate(const Strip<Simd>& strip, const float* panel) {
+  /// Returns the panel's next row. A strip's last tile fetches the strip below, which is seldom in this
+  /// core's cache.
+  LATHE_INLINE const float* accumulate(const Strip<Simd>& strip, const float* panel, bool is_last) {
     const Index step = strip.step;
     const float* const whole_end = panel + strip.depth / unroll * unroll * panel_width;
     const float* const end = panel + strip.depth * panel_width;
     Index k = 0;
-    if (step == 1) {
-      for (; panel != whole_end; k += unroll) {
-        add_outer_products<unroll>([&](int i, int u) LATHE_INLINE_LAMBDA { return strip.rows[i][k + u]; },
-                                   panel);
+    const auto along_rows = [&](int i, int u) LATHE_INLINE_LAMBDA { return strip.rows[i][k + u]; };
+    if (step == 1 && is_last && strip.next != 0) {
+      for (Index ahead = strip.next; panel != whole_end; k += unroll, ahead += unroll) {
+#pragma GCC unroll 8
+        for (int i = 0; i < Simd::tile_rows; ++i) __builtin_prefetch(strip.rows[i] + ahead, 0, 2);
+        add_outer_products<unroll>(along_rows, panel);
       }
+    } else if (step == 1) {
+      for (; panel != whole_end; k += unroll) add_outer_products<unroll>(along_rows, panel);
     } else if (strip.is_adjacent) {
       for (; panel != whole_end; k += unroll * step) {
+        for (int u = 0; u < unroll && is_last && strip.next != 0; ++u)
+          __builtin_prefetch(strip.rows[0] + k + u * step + 32, 0, 2);  // two lines on
         add_outer_products<unroll>(
             [&](int i, int u) LATHE_INLINE_LAMBDA { return (strip.rows[0] + k + u * step)[i]; }, panel);
       }
@@ -132,32 +178,45 @@ class Tile {
     return end;
   }
 
-  LATHE_INLINE void finish(const TileProduct<Simd>& product) {
-    const auto add = [](Floats& sum, const float* from, int) LATHE_INLINE_LAMBDA {
+  template <class Stored>
+  LATHE_INLINE void add(const Stored* corner, Index stride) {
+    for_each_at(corner, stride, [](Floats& sum, const Stored* from) LATHE_INLINE_LAMBDA {
       Floats extra;
       load<Simd>(extra, from);
       sum += extra;
-    };
-    if (product.scale != 1) {
-      for_each_at(product.out, 0,
-                  [&](Floats& sum, const float*, int) LATHE_INLINE_LAMBDA { sum *= product.scale; });
-    }
-    if (product.bias != nullptr) for_each_at(product.bias, 0, add);
-    if (product.addend != nullptr) for_each_at(product.addend, product.out_stride, add);
-    for_each_at(product.out, product.out_stride,
-                [](const Floats& sum, float* to, int) LATHE_INLINE_LAMBDA { store<Simd>(to, sum); });
+    });
   }
 
-  Floats sums_[Simd::tile_rows][vectors];
+  template <class Stored>
+  LATHE_INLINE void write(const Destination& to, Index col) {
+    if (to.addend != nullptr) add(reinterpret_cast<const Stored*>(to.addend) + col, to.out.row_stride);
+    for_each_at(reinterpret_cast<Stored*>(to.out.data) + col, to.out.row_stride,
+                [](const Floats& sum, Stored* out) LATHE_INLINE_LAMBDA { store<Simd>(out, sum); });
+  }
+
+  LATHE_INLINE void finish(const Destination& to, Index col) {
+    if constexpr (chains == 2) {
+#pragma GCC unroll 8
+      for (auto& row : sums_) row[0] += row[1];
+    }
+    if (to.scale != 1) for_each([&](Floats& sum) LATHE_INLINE_LAMBDA { sum *= to.scale; });
+    if (to.bias != nullptr) add(to.bias + col, 0);
+    if (to.carried != nullptr) add(to.carried + col, to.carried_stride);
+    if (to.out.element == Element::f32) return write<float>(to, col);
+    if (to.out.element == Element::bf16) return write<BFloat16>(to, col);
+    write<Float16>(to, col);
+  }
+
+  Floats sums_[Simd::tile_rows][vectors * chains] = {};
 };
 
 /// Takes the narrowest tile that covers `cols` columns.
 template <class Simd, int vectors = Simd::tile_vectors>
-void multiply_tile(const TileProduct<Simd>& product, Index cols) {
+void multiply_tile(const TileRun<Simd>& run, Index cols) {
   if constexpr (vectors > 1) {
-    if (cols <= (vectors - 1) * Simd::lanes) return multiply_tile<Simd, vectors - 1>(product, cols);
+    if (cols <= (vectors - 1) * Simd::lanes) return multiply_tile<Simd, vectors - 1>(run, cols);
   }
-  Tile<Simd, vectors>::compute(product);
+  Tile<Simd, vectors>::compute(run);
 }
 
 }  // namespace lathe::detail

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
 #include <Kokkos_Core.hpp>
 
@@ -46,21 +48,38 @@ class TaskRef {
   void (*call_)(const void*, Index, int);
 };
 
-/// A worker does its own task, and then whichever is next, so a slow core holds nobody up.
+/// Tasks that no worker has taken yet.
+struct alignas(64) TaskQueue {
+  std::atomic<Index> next = 0;
+  Index end = 0;
+};
+
+/// A worker empties its own queue, and then helps with the others, so a slow core holds nobody up.
 struct TakeTasks {
   TaskRef body;
-  Index tasks;
-  std::atomic<Index>* next;
+  std::span<TaskQueue> queues;
 
   void operator()(int worker) const {
     [[maybe_unused]] const FlushSubnormals flush;
-    for (Index task = worker; task < tasks; task = next->fetch_add(1, std::memory_order_relaxed)) {
-      body(task, worker);
+    for (std::size_t turn = 0; turn < queues.size(); ++turn) {
+      TaskQueue& queue = queues[(worker + turn) % queues.size()];
+      while (queue.next.load(std::memory_order_relaxed) < queue.end) {
+        if (const Index task = queue.next.fetch_add(1, std::memory_order_relaxed); task < queue.end)
+          body(task, worker);
+      }
     }
   }
 };
 
-inline int worker_count() { return HostSpace().concurrency(); }
+/// `by_range` starts each worker on its own share of the tasks. From kernel to kernel it then meets the same
+/// tokens, which are still in its cache. `in_order` is for tasks that are sorted by size.
+enum class Dealing { by_range, in_order };
+
+/// It is fixed once Kokkos has started, and asking Kokkos takes a lock.
+inline int worker_count() {
+  static const int count = HostSpace().concurrency();
+  return count;
+}
 
 /// While it lives, Kokkos Tools see a kernel that runs on the calling thread alone.
 class LoneKernel {
@@ -88,10 +107,14 @@ inline Index workers_worth_waking(Index multiply_adds) {
 }
 
 /// Calls `body(task, worker)` for every task. No result may depend on which worker took which.
-inline void run_tasks(const char* label, Index tasks, TaskRef body) {
+inline void run_tasks(const char* label, Index tasks, TaskRef body, Dealing dealing = Dealing::by_range) {
   const auto workers = static_cast<int>(std::min<Index>(worker_count(), tasks));
-  std::atomic<Index> next = workers;
-  const TakeTasks take{body, tasks, &next};
+  std::vector<TaskQueue> queues(dealing == Dealing::by_range ? workers : 1);
+  for (Index i = 0, count = std::ssize(queues); i < count; ++i) {
+    queues[i].next = tasks * i / count;
+    queues[i].end = tasks * (i + 1) / count;
+  }
+  const TakeTasks take{body, queues};
   if (workers > 1) {
     const HostSpace space;
     Kokkos::parallel_for(label, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)),

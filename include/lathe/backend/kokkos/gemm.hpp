@@ -42,6 +42,9 @@ inline MatrixRef matrix_of(const DenseTensor& tensor) {
 inline MatrixRef matrix_of(const float* data, Index row_stride) {
   return {reinterpret_cast<const std::byte*>(data), Element::f32, row_stride};
 }
+inline MatrixOut output_to(float* data, Index row_stride) {
+  return {reinterpret_cast<std::byte*>(data), Element::f32, row_stride};
+}
 inline MatrixOut output_to(const DenseTensor& tensor) {
   return {tensor.bytes(), tensor.element(), tensor.cols()};
 }

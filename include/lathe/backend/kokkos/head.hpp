@@ -17,17 +17,22 @@ namespace lathe::detail {
 /// Each chunk reads all of W. With this many tokens that is a small part of its time.
 inline constexpr Index head_chunk_tokens = 512;
 
-/// Writes each row's log-probability. Given `d_log_probs`, it leaves the logits' gradient in their place.
+/// Floats before each row of logits, so that a block of their 16-bit gradient lands only on logits that are
+/// done with.
+inline constexpr Index logit_margin = flat_row / 2;
+
+/// Writes each row's log-probability. Given `d_log_probs`, it leaves the logits' gradient in their room.
+template <class T>
 struct SoftmaxAtTarget {
-  float* logits;  // (chunk, V), `stride` apart
+  float* room;  // (chunk, stride): a margin and V logits. A row's gradient is written from its start, as T
   float* log_probs;
   const std::int32_t* targets;
   const float* d_log_probs;
-  Index vocabulary, stride;
+  Index vocabulary, margin, stride;
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
-    float* z = logits + row * stride;
+    float* z = room + row * stride + margin;
     const float at_target = z[targets[row]];
     const float largest = lanes.max(vocabulary, [&](int v) { return z[v]; });
     lanes.sync();
@@ -41,12 +46,15 @@ struct SoftmaxAtTarget {
     lanes.once([&] { log_probs[row] = at_target - largest - float(Kokkos::log(total)); });
     if (d_log_probs == nullptr) return;
 
-    const float weight = d_log_probs[row];
-    const float factor = -weight / float(total);
+    const float factor = -d_log_probs[row] / float(total);
     lanes.sync();
-    lanes.each(vocabulary, [&](int v) { z[v] *= factor; });
-    lanes.sync();
-    lanes.once([&] { z[targets[row]] += weight; });
+    lanes.once([&] { z[targets[row]] = float(z[targets[row]] - total); });
+    auto* d_z = reinterpret_cast<T*>(room + row * stride);
+    for (Index block = 0; block * flat_row < vocabulary; ++block) {
+      const Index at = block * flat_row;
+      lanes.sync();
+      lanes.each(flat_width(block, vocabulary), [&](int v) { d_z[at + v] = T(z[at + v] * factor); });
+    }
   }
 };
 
@@ -66,7 +74,7 @@ struct IndexOfLargest {
   }
 };
 
-/// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, logits)` after each chunk.
+/// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, d_logits)` after each chunk.
 template <KernelEngine E, class Use>
 DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const DenseTensor& weight,
                                 const DenseTensor& targets, const float* d_log_probs, const Use& use) {
@@ -74,8 +82,11 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
   require_equal("head: there must be a target for each row", x.rows(), targets.shape().elements());
   const Index vocabulary = weight.rows();
   const Index chunk = even_piece(x.rows(), head_chunk_tokens);
-  const Index stride = skewed_stride(vocabulary);
-  const DenseTensor logits = empty<float>(engine, {chunk, stride});
+  // Two products read the gradient, and in bf16 they need not convert it. fp16 would lose its small values.
+  const Element element = x.element() == Element::bf16 ? Element::bf16 : Element::f32;
+  const Index margin = element == Element::bf16 ? logit_margin : 0;
+  const Index stride = skewed_stride(margin + vocabulary);
+  const DenseTensor room = empty<float>(engine, {chunk, stride});
   DenseTensor log_probs = empty<float>(engine, {x.rows(), 1});
 
   for (Index first = 0; first < x.rows(); first += chunk) {
@@ -84,14 +95,18 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
     engine.gemm({.rows = rows,
                  .cols = vocabulary,
                  .terms = {&term, 1},
-                 .out = output_to(logits),
+                 .out = output_to(room).from(0, margin),
                  .label = "lathe::head_logits"});
-    engine.launch(
-        "lathe::head_softmax", {rows, vocabulary},
-        SoftmaxAtTarget{logits.data<float>(), log_probs.data<float>() + first,
-                        targets.data<std::int32_t>() + first,
-                        d_log_probs != nullptr ? d_log_probs + first : nullptr, vocabulary, stride});
-    use(first, rows, matrix_of(logits));
+    launch_as(engine, element, "lathe::head_softmax", {rows, vocabulary}, [&]<class T>(T) {
+      return SoftmaxAtTarget<T>{room.data<float>(),
+                                log_probs.data<float>() + first,
+                                targets.data<std::int32_t>() + first,
+                                d_log_probs != nullptr ? d_log_probs + first : nullptr,
+                                vocabulary,
+                                margin,
+                                stride};
+    });
+    use(first, rows, MatrixRef{room.bytes(), element, stride * bytes_of(Element::f32) / bytes_of(element)});
   }
   return log_probs;
 }

@@ -26,14 +26,10 @@ LATHE_KERNEL float fast_exp(float x) {
   const auto exponent = static_cast<std::int32_t>(x * 1.44269504F + 127.5F);
   const auto n = static_cast<float>(exponent - 127);
   const float r = (x - n * 0.693145752F) - n * 1.42860677e-6F;
-  float series = 1.0F / 5040;
-  series = series * r + 1.0F / 720;
-  series = series * r + 1.0F / 120;
-  series = series * r + 1.0F / 24;
-  series = series * r + 1.0F / 6;
-  series = series * r + 0.5F;
-  series = series * r + 1;
-  series = series * r + 1;
+  // In pairs of terms, since Horner's one long chain would leave the core waiting.
+  const float square = r * r;
+  const float tail = (1.0F / 24 + r * (1.0F / 120)) + square * (1.0F / 720 + r * (1.0F / 5040));
+  const float series = 1 + (r + square * ((0.5F + r * (1.0F / 6)) + square * tail));
   return series * bit_cast<float>(exponent << 23);
 }
 

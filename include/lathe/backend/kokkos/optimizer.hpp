@@ -3,6 +3,7 @@
 
 #include <span>
 #include <utility>
+#include <vector>
 
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/math.hpp>
@@ -10,15 +11,28 @@
 
 namespace lathe::detail {
 
+/// One of several tensors whose flat rows are numbered through.
+struct FlatPiece {
+  const float* data;
+  Index elements, first_row;
+};
+
 struct SumSquares {
   float* parts;  // one for each flat row
-  const float* x;
-  Index elements;
+  const FlatPiece* pieces;
+  Index piece_count;
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
-    const float* from = x + row * flat_row;
-    const float total = lanes.sum(flat_width(row, elements), [&](int i) { return from[i] * from[i]; });
+    Index found = 0;  // the last piece that starts at or before the row
+    for (Index end = piece_count; end - found > 1;) {
+      const Index middle = (found + end) / 2;
+      (pieces[middle].first_row <= row ? found : end) = middle;
+    }
+    const Index own_row = row - pieces[found].first_row;
+    const float* from = pieces[found].data + own_row * flat_row;
+    const float total =
+        lanes.sum(flat_width(own_row, pieces[found].elements), [&](int i) { return from[i] * from[i]; });
     lanes.once([&] { parts[row] = total; });
   }
 };
@@ -66,15 +80,20 @@ struct AdamWUpdate {
 /// (1) f32: the Euclidean norm of all the tensors' elements together.
 template <KernelEngine E>
 DenseTensor global_norm(const E& engine, std::span<const DenseTensor> tensors) {
+  // In one launch, since LoRA's many tensors are each too small to share among threads.
+  std::vector<FlatPiece> pieces;
   Index count = 0;
-  for (const DenseTensor& x : tensors) count += flat_extent(x.shape().elements()).rows;
-  const DenseTensor parts = empty<float>(engine, {count});
-  float* next = parts.data<float>();
   for (const DenseTensor& x : tensors) {
-    const Index elements = x.shape().elements();
-    engine.launch("lathe::sum_squares", flat_extent(elements), SumSquares{next, x.data<float>(), elements});
-    next += flat_extent(elements).rows;
+    pieces.push_back({x.data<float>(), x.shape().elements(), count});
+    count += flat_extent(x.shape().elements()).rows;
   }
+  const auto table_bytes = static_cast<Index>(std::span(pieces).size_bytes());
+  const Arena::Memory table = engine.arena().allocate(table_bytes);
+  engine.copy_in(table.get(), pieces.data(), table_bytes);
+  const DenseTensor parts = empty<float>(engine, {count});
+  engine.launch(
+      "lathe::sum_squares", {count, flat_row},
+      SumSquares{parts.data<float>(), reinterpret_cast<const FlatPiece*>(table.get()), std::ssize(pieces)});
   DenseTensor norm = empty<float>(engine, {1});
   engine.launch("lathe::root_of_sum", {1, count}, RootOfSum{norm.data<float>(), parts.data<float>(), count});
   return norm;
@@ -89,8 +108,9 @@ AdamWState<DenseTensor> adamw_update(const E& engine, const AdamWStep& step, Ada
     require_equal("AdamW: the state must have the gradient's size", elements, part->shape().elements());
     *part = writable(engine, std::move(*part));
   }
+  constexpr Index tensors_read = 4;
   engine.launch(
-      "lathe::adamw", flat_extent(elements),
+      "lathe::adamw", {flat_extent(elements).rows, tensors_read * flat_row},
       AdamWUpdate{state.weight.data<float>(), state.mean.data<float>(), state.variance.data<float>(),
                   gradient.data<float>(), norm.data<float>(), elements, step});
   return state;

@@ -32,9 +32,23 @@ struct NetworkRecipe {
       throw InputError(
           cat(folder.string(), ": its weights are already ", stored->type, ", so they cannot be ",
               name_of(*quantization),
-              "; to use them as they are, leave out --quantization, and train with --method lora"));
+              "; to use them as they are, train with --method lora, and give no --quantization"));
     }
     return stored;
+  }
+
+  /// "nf4" or the like, whether it was asked for or the checkpoint has it. Empty for floats.
+  std::string quantization_name() const {
+    if (quantization) return std::string(name_of(*quantization));
+    const auto stored = bitsandbytes();
+    return stored ? stored->type : "";
+  }
+
+  /// What follows the model's name in a message: " in nf4 with a LoRA of rank 16".
+  std::string method_text() const {
+    return cat(is_quantized() ? " in " : "", quantization_name(),
+               lora ? cat(" with a LoRA of rank ", lora->rank) : "",
+               lora && !lora->targets.empty() ? cat(" on ", join(lora->targets)) : "");
   }
 
   void require_trainable() const {

@@ -22,15 +22,16 @@ inline HubOptions hub_options(const TrainOptions& options, bool weights) {
 
 /// An adapter learns to make up for its base's rounding, so it does best on the base that it was trained on.
 inline void note_trained_quantization(const NetworkRecipe& recipe, const Log& log) {
-  if (!recipe.adapter || recipe.is_quantized()) return;
+  if (!recipe.adapter) return;
   const fs::path file = *recipe.adapter / "lathe_settings.json";
   if (!is_file(file)) return;
   const Json settings = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
   if (!settings.is_object() || settings.value("method", Json()) != "qlora") return;
+  const std::string now = recipe.quantization_name();
   for (const std::string_view type : value_names(Quantization{})) {
-    if (settings.value("quantization", Json()) != std::string(type)) continue;
-    log(cat(recipe.adapter->string(), " was trained on ", type,
-            " weights, and now runs on unquantised ones; ", "pass --quantization ", type,
+    if (settings.value("quantization", Json()) != std::string(type) || type == now) continue;
+    log(cat(recipe.adapter->string(), " was trained on ", type, " weights, and now runs on ",
+            now.empty() ? "unquantised" : now, " ones; pass --quantization ", type,
             " to match its training"));
   }
 }

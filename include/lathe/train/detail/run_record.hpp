@@ -54,7 +54,7 @@ inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, 
            {"method", !recipe.lora            ? "full"
                       : recipe.is_quantized() ? "qlora"
                                               : "lora"},
-           {"quantization", setting_json(recipe.quantization)},
+           {"quantization", recipe.is_quantized() ? Json(recipe.quantization_name()) : Json()},
            {"device", choices.device.value},
            {"precision", choices.precision.value},
            {"parallel", parallelism},
