@@ -217,6 +217,8 @@ TEST_F(Command, TrainsQloraThatEvalReproducesOnTheSameQuantisedWeights) {
   EXPECT_EQ(loss("--adapter out --quantization sym_int4"), want);
   EXPECT_NE(loss("--adapter out"), want);
   EXPECT_NE(loss("--quantization nf4"), loss(""));
+  EXPECT_THAT(succeed("eval --model model --data rows.jsonl --adapter out --quantization nf4").err,
+              HasSubstr("was trained on sym_int4 weights, and now runs on nf4 ones"));
 
   succeed(train + "--method qlora --max-steps 1 --overwrite-output-dir");
   EXPECT_EQ(read_json(here / "out/lathe_settings.json")["quantization"], "nf4");

@@ -264,7 +264,6 @@ TYPED_TEST(SixteenBits, LoseNoSmallUpdate) {
 }
 
 TYPED_TEST(SixteenBits, GiveEachDerivativeAGradientOfItsResultsElement) {
-  using Engine = typename TestFixture::Engine;
   const Engine& backend = this->engine;
   const auto table = this->parameter_of({2, 2}, {1, 2, 3, 4});
   const auto ids = upload_ids(backend, std::vector<TokenId>{1, 1, 0});
@@ -282,7 +281,6 @@ TYPED_TEST(SixteenBits, GiveEachDerivativeAGradientOfItsResultsElement) {
 
 TYPED_TEST(SixteenBits, LeaveAnObjectiveOfF32ValuesUnrounded) {
   const auto value_and_gradients = [](const auto& backend) {
-    using Engine = std::decay_t<decltype(backend)>;
     const auto input = [&](const Shape& shape, const std::vector<float>& values) {
       return Var<Engine>(tensor_from(backend, shape, values), Gradient<Engine>::wanted());
     };
