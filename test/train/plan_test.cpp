@@ -38,8 +38,7 @@ void expect_the_planned_tensors(const std::string& folder, const Method& method,
     auto model = trainer.load(plan);
     trainer.fit(model, plan);
   }
-  const Index scratch = trainer.backend().arena().live_bytes();  // all that outlives the model
-  const double planned = plan.memory.peak_bytes() - plan.memory.process + scratch;
+  const double planned = plan.memory.peak_bytes() - plan.memory.process;
   EXPECT_NEAR(planned / trainer.backend().arena().peak_bytes(), 1, 0.1) << Precision::name << '\n'
                                                                         << describe(plan);
 }

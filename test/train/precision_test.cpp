@@ -264,28 +264,30 @@ TYPED_TEST(SixteenBits, LoseNoSmallUpdate) {
 }
 
 TYPED_TEST(SixteenBits, GiveEachDerivativeAGradientOfItsResultsElement) {
-  const Engine& backend = this->engine;
+  using B = typename TestFixture::Engine;
+  const B& backend = this->engine;
   const auto table = this->parameter_of({2, 2}, {1, 2, 3, 4});
   const auto ids = upload_ids(backend, std::vector<TokenId>{1, 1, 0});
-  Tape<Engine> tape(backend);
-  const Var<Engine> rows = ops::gather(tape, table.var(), ids);
-  const Var<Engine> watched = tape.record(rows.value(), true, [&](const Engine&, const auto& d) {
+  Tape<B> tape(backend);
+  const Var<B> rows = ops::gather(tape, table.var(), ids);
+  const Var<B> watched = tape.record(rows.value(), true, [&](const B&, const auto& d) {
     EXPECT_EQ(d.element(), backend.element());
     rows.gradient().add(backend, d);
   });
   // Both of these give f32 gradients.
-  const Var<Engine> picked = ops::gather(tape, watched, ids);
+  const Var<B> picked = ops::gather(tape, watched, ids);
   tape.backward(ops::add(tape, ops::sum(tape, picked, Axis::cols), ops::sum(tape, watched, Axis::cols)));
   EXPECT_THAT(values_of(backend, table.gradient().take()), testing::ElementsAre(1, 1, 5, 5));
 }
 
 TYPED_TEST(SixteenBits, LeaveAnObjectiveOfF32ValuesUnrounded) {
   const auto value_and_gradients = [](const auto& backend) {
+    using B = std::decay_t<decltype(backend)>;
     const auto input = [&](const Shape& shape, const std::vector<float>& values) {
-      return Var<Engine>(tensor_from(backend, shape, values), Gradient<Engine>::wanted());
+      return Var<B>(tensor_from(backend, shape, values), Gradient<B>::wanted());
     };
     const auto table = input({2, 2}, {1, -2, 0.5F, 4}), thirds = input({2, 1}, {1.0F / 3, 2.0F / 3});
-    Tape<Engine> tape(backend);
+    Tape<B> tape(backend);
     const auto rows = ops::gather(tape, table, upload_ids(backend, std::vector<TokenId>{0, 1}));
     const auto wide = ops::multiply(tape, rows, ops::broadcast(tape, thirds, {2, 2}));
     const auto both = ops::concat(tape, rows, ops::activate(tape, Activation::tanh, wide));

@@ -8,6 +8,7 @@
 
 #include <lathe/backend/cpu/kernels.hpp>
 #include <lathe/backend/cpu/lanes.hpp>
+#include <lathe/backend/cpu/memory.hpp>
 #include <lathe/backend/cpu/probe.hpp>
 #include <lathe/backend/cpu/workers.hpp>
 #include <lathe/backend/kokkos/engine.hpp>
@@ -29,7 +30,9 @@ struct CpuContext {
   std::shared_ptr<Arena> arena;
   VendorGemm vendor_gemm{};
   double flops = 0, peak_flops = 0;
-  Arena::Memory scratch{};  // kept between kernels, so that it stays in each core's cache
+  // Kept between kernels, so that it stays in each core's cache. In the arena it would leave holes as it
+  // grew.
+  Arena::Memory scratch{};
   Index scratch_floats = 0;
 
   /// Runs `f()` with its loops vectorised for this CPU.
@@ -63,7 +66,7 @@ struct CpuContext {
       const Index wanted = round_up(floats, 1024);
       scratch = nullptr;
       scratch_floats = 0;  // in case the allocation fails
-      scratch = arena->allocate(worker_count() * wanted * Index{sizeof(float)});
+      scratch = host_slab(worker_count() * wanted * Index{sizeof(float)});
       scratch_floats = wanted;
     }
     auto* const room = reinterpret_cast<float*>(scratch.get());

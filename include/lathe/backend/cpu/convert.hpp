@@ -91,7 +91,7 @@ void widen(const MatrixRef& from, Index rows, Index cols, float* to, Index to_st
 template <class Simd, class Stored>
 LATHE_INLINE void narrow_row(const float* from, const Stored* addend, Index count, Stored* to) {
   Index done = 0;
-  for (; done + Simd::lanes <= count; done += Simd::lanes) {
+  for (; StoresDirectly<Simd, Stored> && done + Simd::lanes <= count; done += Simd::lanes) {
     typename Simd::Floats sums, extra;
     load<Simd>(sums, from + done);
     if (addend != nullptr) {

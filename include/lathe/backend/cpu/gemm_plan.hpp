@@ -56,6 +56,7 @@ inline GemmPart best_part(const Gemm& gemm, const MatrixKernels& kernels, bool c
 inline std::vector<GemmPart> cut_into_tasks(const Gemm& gemm, GemmPart part, Index max_cols, Index panel,
                                             bool taper) {
   std::vector<GemmPart> tasks;
+  tasks.reserve(32);
   for (Index row = 0; row < gemm.rows; row += part.rows) {
     for (Index first = 0; first < gemm.cols; first += part.cols) {
       const Index end = std::min(first + part.cols, gemm.cols);
@@ -71,7 +72,8 @@ inline std::vector<GemmPart> cut_into_tasks(const Gemm& gemm, GemmPart part, Ind
 
 inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index cache_bytes) {
   constexpr Index max_words = 640, max_scattered_words = 128;
-  constexpr Index max_copied_rows = 384, max_summed_rows = 1024, converted_columns = 192;
+  constexpr Index max_copied_rows = 384, max_summed_rows = 1024;
+  constexpr Index converted_strips = 4, converted_columns = 192;  // of a left side that is not copied whole
   GemmPlan plan{.total_depth = gemm.depth()};
   bool is_scattered = false, is_in_place = true;
   for (const GemmTerm& term : gemm.terms) {
@@ -100,7 +102,7 @@ inline GemmPlan plan_gemm(const Gemm& gemm, const MatrixKernels& kernels, Index 
 
   plan.sweep_rows = is_in_place || plan.copies_left ? part.rows
                     : is_scattered                  ? converted_columns
-                                                    : kernels.tile_rows;
+                                                    : converted_strips * kernels.tile_rows;
   plan.panel_floats = (words + 1) * plan.block_cols;  // a word more, as each of two terms may round up
   if (plan.copies_left || !is_in_place) {
     plan.left_floats = plan.sweep_rows * skewed_stride(words);

@@ -4,6 +4,7 @@
 // A set may also have hooks for what the vector types cannot say. Kernels do without those that it lacks:
 //   widen(floats, halves), narrow(halves, floats)   between f32 and a 16-bit type
 //   look_up(floats, codes, table)                   table[code % 16] in each lane
+//   fused_add(sums, word, words)                    sums += word · words, in the register that holds the sums
 //   multiply_add(sums, word, words)                 makes the tile's 32-bit operands pairs of bf16
 // Vectors go by reference: by value, their calling convention would depend on the instruction set.
 #pragma once
@@ -76,6 +77,10 @@ struct Avx2 {
     f();
   }
 
+  // Left to choose among the instruction's three forms, GCC shuffles the tile's registers and spills some.
+  LATHE_TARGET(LATHE_AVX2) static void fused_add(Floats& sums, float word, const Floats& words) {
+    asm("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+x"(sums) : "x"(_mm256_set1_ps(word)), "x"(words));
+  }
   LATHE_TARGET(LATHE_AVX2) static void widen(Floats& to, const Float16* from) {
     to = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
   }
@@ -104,6 +109,9 @@ struct Avx512 : SixteenLanes {
     f();
   }
 
+  LATHE_TARGET(LATHE_AVX512) static void fused_add(Floats& sums, float word, const Floats& words) {
+    asm("vfmadd231ps {%2, %1, %0|%0, %1, %2}" : "+v"(sums) : "v"(_mm512_set1_ps(word)), "v"(words));
+  }
   LATHE_TARGET(LATHE_AVX512) static void widen(Floats& to, const Float16* from) {
     to = _mm512_maskz_cvtph_ps(all, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
   }
@@ -153,6 +161,8 @@ template <class Simd>
 LATHE_INLINE void multiply_add(typename Simd::Floats& sums, float word, const typename Simd::Floats& words) {
   if constexpr (MultipliesPairs<Simd>) {
     Simd::multiply_add(sums, word, words);
+  } else if constexpr (requires { Simd::fused_add(sums, word, words); }) {
+    Simd::fused_add(sums, word, words);
   } else {
     sums += word * words;
   }
@@ -163,12 +173,6 @@ template <class Vector>
 struct __attribute__((packed, may_alias)) Unaligned {
   Vector value;
 };
-
-/// For a set with no fp16 instructions. It is too long to copy into every unrolled loop.
-template <int count, class To, class From>
-__attribute__((noinline)) void convert_each(To* __restrict to, const From* __restrict from) {
-  for (int i = 0; i < count; ++i) to[i] = To(float(from[i]));
-}
 
 template <class Simd, class Stored>
 LATHE_INLINE void load(typename Simd::Floats& to, const Stored* from) {
@@ -183,29 +187,24 @@ LATHE_INLINE void load(typename Simd::Floats& to, const Stored* from) {
     to = reinterpret_cast<Floats>(__builtin_convertvector(halves, typename Simd::Words) << 16);
   } else {
     alignas(64) float wide[Simd::lanes];
-    convert_each<Simd::lanes>(wide, from);
+    for (int lane = 0; lane < Simd::lanes; ++lane) wide[lane] = float(from[lane]);
     load<Simd>(to, wide);
   }
 }
 
-/// Rounds as the scalar types do.
+/// Whether a vector goes to that type in one instruction.
+template <class Simd, class Stored>
+concept StoresDirectly = std::is_same_v<Stored, float> ||
+                         requires(Stored* to, typename Simd::Floats from) { Simd::narrow(to, from); };
+
 template <class Simd, class Stored>
 LATHE_INLINE void store(Stored* to, const typename Simd::Floats& from) {
-  using Words = typename Simd::Words;
   if constexpr (std::is_same_v<Stored, float>) {
     reinterpret_cast<Unaligned<typename Simd::Floats>*>(to)->value = from;
-  } else if constexpr (requires { Simd::narrow(to, from); }) {
+  } else if constexpr (StoresDirectly<Simd, Stored>) {
     Simd::narrow(to, from);
-  } else if constexpr (std::is_same_v<Stored, BFloat16>) {
-    const auto wide = reinterpret_cast<Words>(from);
-    const Words rounded =
-        (wide & 0x7FFFFFFF) > 0x7F800000 ? wide | 0x400000 : wide + 0x7FFF + (wide >> 16 & 1);
-    reinterpret_cast<Unaligned<typename Simd::Halves>*>(to)->value =
-        __builtin_convertvector(rounded >> 16, typename Simd::Halves);
   } else {
-    alignas(64) float wide[Simd::lanes];
-    store<Simd>(wide, from);
-    convert_each<Simd::lanes>(to, wide);
+    for (int lane = 0; lane < Simd::lanes; ++lane) to[lane] = Stored(from[lane]);
   }
 }
 

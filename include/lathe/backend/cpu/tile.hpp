@@ -8,8 +8,9 @@
 #include <cstddef>
 #include <iterator>
 
+#include <lathe/backend/cpu/lanes.hpp>
 #include <lathe/backend/cpu/simd.hpp>
-#include <lathe/backend/kokkos/gemm.hpp>
+#include <lathe/backend/kokkos/engine.hpp>
 
 namespace lathe::detail {
 
@@ -99,8 +100,9 @@ class Tile {
   using Floats = typename Simd::Floats;
   static constexpr int panel_width = Simd::tile_vectors * Simd::lanes;
   static constexpr int unroll = 4;
-  // The narrowest tile has too few sums to cover a multiply-add's latency, so odd steps get their own.
-  static constexpr int chains = vectors == 1 ? 2 : 1;
+  // The narrowest tile has too few sums to cover a multiply-add's latency, so odd steps get their own where
+  // there are registers to spare.
+  static constexpr int chains = vectors == 1 && Simd::tile_vectors > 2 ? 2 : 1;
 
   /// Fetching the result's lines as the tile starts hides the wait for them.
   LATHE_INLINE static void fetch(const Destination& to, Index col) {
@@ -189,9 +191,24 @@ class Tile {
 
   template <class Stored>
   LATHE_INLINE void write(const Destination& to, Index col) {
-    if (to.addend != nullptr) add(reinterpret_cast<const Stored*>(to.addend) + col, to.out.row_stride);
-    for_each_at(reinterpret_cast<Stored*>(to.out.data) + col, to.out.row_stride,
-                [](const Floats& sum, Stored* out) LATHE_INLINE_LAMBDA { store<Simd>(out, sum); });
+    const auto put = [](const Floats& sum, auto* out) LATHE_INLINE_LAMBDA { store<Simd>(out, sum); };
+    const Index stride = to.out.row_stride;
+    const Stored* const addend =
+        to.addend != nullptr ? reinterpret_cast<const Stored*>(to.addend) + col : nullptr;
+    Stored* const out = reinterpret_cast<Stored*>(to.out.data) + col;
+    if constexpr (StoresDirectly<Simd, Stored>) {
+      if (addend != nullptr) add(addend, stride);
+      for_each_at(out, stride, put);
+    } else {  // in a function of its own, or the constants of rounding would take the sums' registers
+      alignas(64) float aside[Simd::tile_rows * panel_width];
+      for_each_at(aside, panel_width, put);
+      Simd::run([=, &aside]() LATHE_INLINE_LAMBDA {
+        for (Index i = 0; i < Simd::tile_rows; ++i) {
+          store_sum(VectorLanes{}, out, addend, i * stride, vectors * Simd::lanes,
+                    [row = aside + i * panel_width](int j) { return row[j]; });
+        }
+      });
+    }
   }
 
   LATHE_INLINE void finish(const Destination& to, Index col) {

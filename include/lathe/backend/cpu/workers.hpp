@@ -106,10 +106,14 @@ inline Index workers_worth_waking(Index multiply_adds) {
   return std::clamp<Index>(multiply_adds / per_worker, 1, worker_count());
 }
 
-/// Calls `body(task, worker)` for every task. No result may depend on which worker took which.
+/// Calls `body(task, worker)` for every task. No result may depend on which worker took which, and no
+/// task may run tasks.
 inline void run_tasks(const char* label, Index tasks, TaskRef body, Dealing dealing = Dealing::by_range) {
   const auto workers = static_cast<int>(std::min<Index>(worker_count(), tasks));
-  std::vector<TaskQueue> queues(dealing == Dealing::by_range ? workers : 1);
+  // Kept from call to call: between two kernels the heap is cold, and all threads but one are waiting.
+  thread_local std::vector<TaskQueue> all_queues(worker_count());
+  thread_local std::string name;
+  const auto queues = std::span(all_queues).first(dealing == Dealing::by_range ? workers : 1);
   for (Index i = 0, count = std::ssize(queues); i < count; ++i) {
     queues[i].next = tasks * i / count;
     queues[i].end = tasks * (i + 1) / count;
@@ -117,9 +121,9 @@ inline void run_tasks(const char* label, Index tasks, TaskRef body, Dealing deal
   const TakeTasks take{body, queues};
   if (workers > 1) {
     const HostSpace space;
-    Kokkos::parallel_for(label, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)),
-                         take);
-    space.fence(label);
+    name = label;
+    Kokkos::parallel_for(name, Kokkos::RangePolicy<HostSpace>(space, 0, workers, Kokkos::ChunkSize(1)), take);
+    space.fence(name);
   } else if (workers == 1) {  // waking the other threads would take longer than the task
     const LoneKernel report(label);
     take(0);

@@ -7,6 +7,7 @@
 #include <iterator>
 #include <map>
 #include <memory>
+#include <memory_resource>
 #include <set>
 #include <utility>
 #include <vector>
@@ -65,7 +66,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
     Index bytes = 0;
     Index touched = 0;
   };
-  using Holes = std::map<Place, Index>;
+  using Holes = std::pmr::map<Place, Index>;
 
   Index touched_bytes() const {
     Index total = 0;
@@ -115,8 +116,9 @@ class Arena : public std::enable_shared_from_this<Arena> {
   SlabSource source_;
   Index slab_bytes_;
   std::vector<Slab> slabs_;
-  Holes holes_;
-  std::set<std::pair<Index, Place>> holes_by_size_;
+  std::pmr::unsynchronized_pool_resource nodes_;  // close together, as every op finds them out of cache
+  Holes holes_{&nodes_};
+  std::pmr::set<std::pair<Index, Place>> holes_by_size_{&nodes_};
   Index live_bytes_ = 0;
   Index peak_bytes_ = 0;
 };

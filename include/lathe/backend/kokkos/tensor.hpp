@@ -31,7 +31,7 @@ class DenseTensor {
   /// Null for an empty tensor.
   template <class T>
   T* data() const {
-    if (*this)
+    if (*this && element_ != element_of<T>)
       require_equal("a tensor must hold the op's element type", name_of(element_of<T>), name_of(element_));
     return reinterpret_cast<T*>(memory_.get());
   }
