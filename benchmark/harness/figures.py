@@ -51,11 +51,10 @@ def of_log(text: str) -> dict[str, float]:
 
 
 def of_large_gemms(report: dict[str, Any]) -> dict[str, float]:
-    """From lathe_microbenchmarks' JSON: fp32's FMA peak, and the best rate of each precision."""
+    """From lathe_microbenchmarks' JSON: each precision's peak and best rate."""
     figures: dict[str, float] = {}
     for entry in report["benchmarks"]:
         precision = entry["name"].split("/")[1]
         figures[f"{precision}_gemm"] = max(figures.get(f"{precision}_gemm", 0), entry["FLOP/s"])
-        if precision == "fp32":
-            figures["peak_flops"] = entry["FLOP/s"] / (entry["%peak"] / 100)
+        figures[f"{precision}_peak"] = entry["FLOP/s"] / (entry["%peak"] / 100)
     return figures

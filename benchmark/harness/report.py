@@ -60,10 +60,12 @@ def table(title: str, header: str, rows: list[list[str]]) -> str:
     return "\n".join([f"### {title}", "", *lines])
 
 
-def fma_peak(part: Runs) -> float:
-    """From the microbenchmarks, or else from the MFU of the fp32 runs."""
+def fma_peak(part: Runs, precision: str) -> float:
+    """Of that precision's arithmetic: from the microbenchmarks, or else from the MFU of lathe's runs."""
     measured = part.where(side="machine")
-    return (measured if measured.values("peak_flops") else part.where(variant="fp32")).median("peak_flops")
+    if measured.values(f"{precision}_peak"):
+        return measured.median(f"{precision}_peak")
+    return part.where(side="lathe", variant=precision).median("peak_flops")
 
 
 def compared(runs: Runs) -> Iterator[tuple[Case, Runs, Runs]]:
@@ -76,7 +78,7 @@ def compared(runs: Runs) -> Iterator[tuple[Case, Runs, Runs]]:
 def speed_table(runs: Runs) -> str:
     rows = []
     for case, ours, theirs in compared(runs):
-        share = ours.median("flops_per_second") / fma_peak(runs.where(part=case.part))
+        share = ours.median("flops_per_second") / fma_peak(runs.where(part=case.part), ours.variant)
         speed_up = ours.speed / theirs.speed
         rows.append(
             [
@@ -138,11 +140,10 @@ def gemm_table(runs: Runs) -> str:
     for title, name, side in cases:
         part = runs.where(part=name)
         ours, machine = part.where(side=side), part.where(side="machine")
-        best = machine.median("fp32_gemm")
-        if ours.variant == "bf16" and side != "widened bf16":
-            best = max(best, machine.median("bf16_gemm"))
+        arithmetic = "fp32" if side == "widened bf16" else ours.variant
+        best = machine.median(f"{arithmetic}_gemm")
         executed = ours.median("executed_flops_per_second")
-        rates = (cell(rate / 1e9, ".0f") for rate in (executed, best, fma_peak(part)))
+        rates = (cell(rate / 1e9, ".0f") for rate in (executed, best, fma_peak(part, arithmetic)))
         if ours:
             precision = side if side == "widened bf16" else ours.variant
             rows.append([f"{title}, {precision}", *rates, cell(executed / best, ".0%")])

@@ -99,6 +99,7 @@ inline std::uint8_t nested_scale_code(float value) {
     return codes;
   }();
   const double share = (std::clamp(value, -1.0F, 1.0F) + 1) / 2;
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): the codes must be those of bitsandbytes, which rounds so
   return code_of_step[static_cast<int>(static_cast<float>(share * last_step + 0.5))];
 }
 
