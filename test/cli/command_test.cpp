@@ -181,7 +181,8 @@ TEST_F(Command, PlanNeedsNoWeightsAndTrainMakesTheSameChoices) {
   for (const auto& [size, bytes] :
        {std::pair<std::string, double>{"1.5GiB", 0x1.8p30}, {"900mb", 9e8}, {"2G", 0x1p31}})
     EXPECT_EQ(
-        Json::parse(succeed("plan --json --max-memory " + size + ' ' + options).out)["max_memory_bytes"],
+        Json::parse(
+            succeed(detail::cat("plan --json --max-memory ", size, ' ', options)).out)["max_memory_bytes"],
         bytes);
 }
 

@@ -194,6 +194,7 @@ TEST(OneDnnBlocks, AreRoundedToBf16AndPadded) {
   ASSERT_NE(context, nullptr);
 
   std::vector<Engine::Tensor> tensors;
+  tensors.reserve(std::size(float_elements) + 1);
   for (const Element element : float_elements)
     tensors.push_back(rig.put(rig.random(83, 96) * (1.0 / 3), element));
   tensors.push_back(

@@ -36,7 +36,7 @@ class Stack {
   Var<B> run(Pass<B>& pass, const Block& block, Var<B> x, const Shared&... shared) const {
     // The backward pass starts at the last block, so dropping its activations would save little.
     if (pass.recompute() == Recompute::blocks && &block != &blocks_.back())
-      return detail::run_twice(pass, block, std::move(x), shared...);
+      return detail::run_twice(pass, block, x, shared...);
     return block(pass, std::move(x), shared...);
   }
 

@@ -11,7 +11,7 @@ namespace lathe::detail {
 /// `block(pass, x, shared...)`, of which the tape keeps only copies of the arguments. The second run draws
 /// the same noise and adds to the same gradients in the same order, so it changes no bit.
 template <Backend B, class Block, class... Shared>
-Var<B> run_twice(Pass<B>& pass, const Block& block, Var<B> x, const Shared&... shared) {
+Var<B> run_twice(Pass<B>& pass, const Block& block, const Var<B>& x, const Shared&... shared) {
   using Tensor = typename B::Tensor;
   auto derivative = [second = branch_of(pass), block, input = x.saved(), d_x = x.gradient(), shared...](
                         const B& backend, Tensor d_y) mutable {
@@ -22,7 +22,7 @@ Var<B> run_twice(Pass<B>& pass, const Block& block, Var<B> x, const Shared&... s
 
   // The first run records too, though in vain: that tells whether anything in the block wants a gradient.
   Pass<B> first = branch_of(pass);
-  Var<B> y = block(first, std::move(x), shared...);
+  Var<B> y = block(first, x, shared...);
   context_of(pass) = context_of(first);
   return pass.record(y.take_value(), pass.follows(y), std::move(derivative));
 }

@@ -37,6 +37,11 @@ struct Portable {
   using Halves = std::uint16_t __attribute__((vector_size(8)));
 #ifdef __aarch64__
   static constexpr int lanes = 4, tile_rows = 6, tile_vectors = 4;
+
+  // Volatile, or GCC moves the loads of later steps up until the sums spill.
+  static void fused_add(Floats& sums, float word, const Floats& words) {
+    asm volatile("fmla %0.4s, %1.4s, %2.s[0]" : "+w"(sums) : "w"(words), "w"(word));
+  }
 #else
   static constexpr int lanes = 4, tile_rows = 6, tile_vectors = 2;
 #endif
