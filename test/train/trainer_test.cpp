@@ -245,7 +245,7 @@ TEST(Memory, ASteadyStepAsksForNothingNew) {
   trainer.on_step([&](const StepMetrics&) { peaks.push_back(trainer.backend().arena().peak_bytes()); });
   auto model = trainer.load(tiny_model("llama"));
   trainer.fit(model, uneven_rows());
-  EXPECT_EQ(peaks[2], peaks.back());
+  EXPECT_EQ(peaks.front(), peaks.back());
 }
 
 }  // namespace

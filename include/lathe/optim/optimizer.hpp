@@ -43,7 +43,9 @@ class Optimizer {
       slot.was_reached = static_cast<bool>(gradient);
       if (slot.was_reached) gradients.push_back(std::move(gradient));
     }
-    last_norm_ = global_norm(backend_, gradients);
+    constexpr float zero = 0;
+    last_norm_ = scale_add(backend_, global_norm(backend_, gradients), 1,
+                           write_floats(backend_, std::move(last_norm_), 0, {&zero, 1}));
     auto gradient = gradients.begin();
     for (Slot& slot : slots_) {
       if (slot.was_reached) update(slot, *gradient++, learning_rate, loss_scale);
@@ -61,7 +63,7 @@ class Optimizer {
 
   // The device decides whether to skip a step. The host looks a step later, when it need not wait.
   void count_last_step() {
-    if (!last_norm_ || !std::isfinite(values_of(backend_, last_norm_).front())) return;
+    if (!std::isfinite(values_of(backend_, last_norm_).front())) return;
     for (Slot& slot : slots_) slot.updates += slot.was_reached ? 1 : 0;
   }
 
@@ -79,7 +81,9 @@ class Optimizer {
   B backend_;
   AdamW rule_;
   std::vector<Slot> slots_;
-  Tensor last_norm_;  // of the scaled gradients
+  // Of the scaled gradients. It is written in place: a new one would split some hole that the next step
+  // needs.
+  Tensor last_norm_ = zeros(backend_, Element::f32, {1});
 };
 
 }  // namespace lathe
