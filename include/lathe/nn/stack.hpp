@@ -33,6 +33,7 @@ class Stack {
 
  private:
   template <Backend B, class... Shared>
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): a block that takes x by value may write over it
   Var<B> run(Pass<B>& pass, const Block& block, Var<B> x, const Shared&... shared) const {
     // The backward pass starts at the last block, so dropping its activations would save little.
     if (pass.recompute() == Recompute::blocks && &block != &blocks_.back())
