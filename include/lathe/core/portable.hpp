@@ -13,3 +13,12 @@
 
 // A kernel's body, or a function that one calls for each element.
 #define LATHE_KERNEL LATHE_HOST_DEVICE LATHE_INLINE
+
+// Before a plain loop: GCC at -O2 vectorises it only if told to. Clang does so by itself where it can, and
+// would warn where it cannot.
+#ifdef __clang__
+#define LATHE_SIMD_LOOP(...)
+#else
+#define LATHE_PRAGMA(...) _Pragma(#__VA_ARGS__)
+#define LATHE_SIMD_LOOP(...) LATHE_PRAGMA(omp simd __VA_ARGS__)
+#endif

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include <lathe/core/portable.hpp>
 #include <lathe/model/detail/quantized_bytes.hpp>
 
 namespace lathe::detail {
@@ -56,7 +57,7 @@ inline constexpr std::array<float, 15> nf4_midpoints = midpoints_of(nf4_levels);
 
 inline float largest_magnitude(const float* values, Index count) {
   float largest = 0;
-#pragma omp simd reduction(max : largest)
+  LATHE_SIMD_LOOP(reduction(max : largest))
   for (Index i = 0; i < count; ++i) {
     const float size = std::abs(values[i]);
     largest = size > largest ? size : largest;
@@ -81,7 +82,7 @@ inline float code_nf4_block(const float* values, bool is_short, std::int32_t* co
     return divisor;
   }
   const float inverse = 1 / divisor;
-#pragma omp simd
+  LATHE_SIMD_LOOP()
   for (int i = 0; i < nf4_block; ++i) codes[i] = nf4_code(values[i] * inverse);
   return largest;
 }

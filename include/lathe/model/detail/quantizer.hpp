@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <lathe/core/error.hpp>
+#include <lathe/core/portable.hpp>
 #include <lathe/model/detail/nf4.hpp>
 #include <lathe/model/detail/quantized_bytes.hpp>
 #include <lathe/model/detail/sym_int4.hpp>
@@ -75,7 +76,7 @@ class Quantizer {
     }
     std::uint8_t* pairs = &tensor_.codes()[blocks_done_++ * block_size_ / 2];
     const std::size_t pair_count = (count + 1) / 2;
-#pragma omp simd
+    LATHE_SIMD_LOOP()
     for (std::size_t i = 0; i < pair_count; ++i)
       pairs[i] = static_cast<std::uint8_t>(codes[2 * i] << 4 | codes[2 * i + 1]);
   }

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lathe/core/portable.hpp>
 #include <lathe/core/shape.hpp>
 #include <lathe/io/safetensors.hpp>
 
@@ -30,7 +31,7 @@ inline bool all_below(std::span<const float> values, float limit) {
   const float* data = values.data();
   const std::size_t count = values.size();
   int faults = 0;
-#pragma omp simd reduction(| : faults)
+  LATHE_SIMD_LOOP(reduction(| : faults))
   for (std::size_t i = 0; i < count; ++i) faults |= std::abs(data[i]) < limit ? 0 : 1;
   return faults == 0;
 }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include <lathe/core/portable.hpp>
 #include <lathe/core/scalar.hpp>
 
 namespace lathe::detail {
@@ -19,7 +20,7 @@ inline constexpr std::array<float, 16> sym_int4_levels{-8, -7, -6, -5, -4, -3, -
 /// The value of the largest magnitude in a block, or the first of two.
 inline float extreme_of_block(const float* values) {
   float highest = 0, deepest = 0;
-#pragma omp simd reduction(max : highest, deepest)
+  LATHE_SIMD_LOOP(reduction(max : highest, deepest))
   for (int i = 0; i < sym_int4_block; ++i) {
     const float value = values[i];
     highest = value > highest ? value : highest;
@@ -36,12 +37,12 @@ inline Float16 code_sym_int4_block(const float* values, std::int32_t* codes) {
   const float inverse = std::isinf(1 / scale) ? 0 : 1 / scale;
   // Clipping between the product and the sum keeps them from fusing, which would round them differently.
   float levels[sym_int4_block];
-#pragma omp simd
+  LATHE_SIMD_LOOP()
   for (int i = 0; i < sym_int4_block; ++i) {
     const float level = values[i] * inverse;
     levels[i] = level < 7 ? level : 7;
   }
-#pragma omp simd
+  LATHE_SIMD_LOOP()
   for (int i = 0; i < sym_int4_block; ++i) codes[i] = static_cast<std::int32_t>(levels[i] + 8.5F);
   return Float16(scale);
 }
