@@ -162,7 +162,9 @@ TEST_F(Command, DevicesReportsTheCpuAndWhatAutoTakes) {
   EXPECT_EQ(devices("OMP_NUM_THREADS=0")["reasons"], plain["reasons"]);
   for (const char* wrong : {"KOKKOS_NUM_THREADS=many", "KOKKOS_NUM_THREADS=0", "KOKKOS_NUM_THREADS="})
     EXPECT_EQ(run("devices", LATHE_COMMAND, wrong).status, 2) << wrong;
-  EXPECT_EQ(devices("OMP_PROC_BIND=spread OMP_PLACES=threads")["threads"], plain["threads"]);
+  for (const char* binding :
+       {"OMP_PROC_BIND=spread OMP_PLACES=threads", "OMP_PROC_BIND=true", "OMP_PLACES=cores"})
+    EXPECT_EQ(devices(binding)["threads"], plain["threads"]) << binding;
   EXPECT_THAT(succeed("devices").out, HasSubstr(cpu["name"].get<std::string>()));
 }
 

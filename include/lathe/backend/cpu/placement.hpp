@@ -13,6 +13,7 @@
 #include <omp.h>
 #endif
 #ifdef __linux__
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,9 +21,35 @@
 
 namespace lathe::detail {
 
+#if defined(KMP_VERSION_MAJOR) && defined(__linux__)
+/// A program on LLVM's OpenMP also loads GCC's if GCC built Kokkos or oneDNN. Under OMP_PROC_BIND that one
+/// pins this thread as it loads, and LLVM's would then put every thread on one CPU. So this comes before any
+/// call to OpenMP. Returns whether it widened the mask.
+inline bool undo_pinning_by_libgomp() {
+  void* const libgomp = dlopen("libgomp.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  if (libgomp == nullptr) return false;
+  const auto places = reinterpret_cast<int (*)()>(dlsym(libgomp, "omp_get_num_places"));
+  const auto size_of = reinterpret_cast<int (*)(int)>(dlsym(libgomp, "omp_get_place_num_procs"));
+  const auto list = reinterpret_cast<void (*)(int, int*)>(dlsym(libgomp, "omp_get_place_proc_ids"));
+  const bool is_llvms = dlsym(libgomp, "__kmpc_fork_call") != nullptr;  // which conda installs by that name
+  const int count = !is_llvms && places != nullptr && size_of != nullptr && list != nullptr ? places() : 0;
+  std::array<cpu_set_t, 8> mask{};
+  for (int place = 0; place < count; ++place) {
+    std::vector<int> members(size_of(place));
+    list(place, members.data());
+    for (const int cpu : members) CPU_SET_S(cpu, sizeof mask, mask.data());
+  }
+  dlclose(libgomp);
+  return count > 0 && sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+}
+#endif
+
 /// The logical CPUs of the affinity mask, ascending.
 inline std::vector<int> allowed_cpus() {
   std::set<int> cpus;
+#if defined(KMP_VERSION_MAJOR) && defined(__linux__)
+  [[maybe_unused]] static const bool was_pinned = undo_pinning_by_libgomp();
+#endif
 #ifdef _OPENMP
   // Under OMP_PROC_BIND this thread is pinned before main starts, and only OpenMP knows the earlier mask.
   for (int place = 0; place < omp_get_num_places(); ++place) {
