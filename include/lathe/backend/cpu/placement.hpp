@@ -21,6 +21,17 @@
 
 namespace lathe::detail {
 
+/// The logical CPUs in all the places of the OpenMP that has these functions.
+inline std::set<int> cpus_of_places(int (*places)(), int (*size_of)(int), void (*list)(int, int*)) {
+  std::set<int> cpus;
+  for (int place = 0; place < places(); ++place) {
+    std::vector<int> members(size_of(place));
+    list(place, members.data());
+    cpus.insert(members.begin(), members.end());
+  }
+  return cpus;
+}
+
 #if defined(KMP_VERSION_MAJOR) && defined(__linux__)
 /// A program on LLVM's OpenMP also loads GCC's if GCC built Kokkos or oneDNN. Under OMP_PROC_BIND that one
 /// pins this thread as it loads, and LLVM's would then put every thread on one CPU. So this comes before any
@@ -32,15 +43,14 @@ inline bool undo_pinning_by_libgomp() {
   const auto size_of = reinterpret_cast<int (*)(int)>(dlsym(libgomp, "omp_get_place_num_procs"));
   const auto list = reinterpret_cast<void (*)(int, int*)>(dlsym(libgomp, "omp_get_place_proc_ids"));
   const bool is_llvms = dlsym(libgomp, "__kmpc_fork_call") != nullptr;  // which conda installs by that name
-  const int count = !is_llvms && places != nullptr && size_of != nullptr && list != nullptr ? places() : 0;
-  std::array<cpu_set_t, 8> mask{};
-  for (int place = 0; place < count; ++place) {
-    std::vector<int> members(size_of(place));
-    list(place, members.data());
-    for (const int cpu : members) CPU_SET_S(cpu, sizeof mask, mask.data());
-  }
+  std::set<int> cpus;
+  if (!is_llvms && places != nullptr && size_of != nullptr && list != nullptr)
+    cpus = cpus_of_places(places, size_of, list);
   dlclose(libgomp);
-  return count > 0 && sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+
+  std::array<cpu_set_t, 8> mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
+  return !cpus.empty() && sched_setaffinity(0, sizeof mask, mask.data()) == 0;
 }
 #endif
 
@@ -52,11 +62,7 @@ inline std::vector<int> allowed_cpus() {
 #endif
 #ifdef _OPENMP
   // Under OMP_PROC_BIND this thread is pinned before main starts, and only OpenMP knows the earlier mask.
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> members(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, members.data());
-    cpus.insert(members.begin(), members.end());
-  }
+  cpus = cpus_of_places(omp_get_num_places, omp_get_place_num_procs, omp_get_place_proc_ids);
 #endif
 #ifdef __linux__
   std::array<cpu_set_t, 8> mask{};  // one holds 1,024 CPUs
