@@ -11,11 +11,13 @@ find_path(LATHE_THRUST_INCLUDE_DIR thrust/sort.h REQUIRED)
 find_package(range-v3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CURL REQUIRED)
+find_package(ZLIB REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 set(lathe_dependencies
     Kokkos::kokkos Boost::headers range-v3::range-v3 nlohmann_json::nlohmann_json CURL::libcurl
-    Threads::Threads PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+    ZLIB::ZLIB Threads::Threads PkgConfig::PCRE2 PkgConfig::UTF8PROC PkgConfig::XXHASH)

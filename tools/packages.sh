@@ -35,10 +35,13 @@ is_installed() {
   libtcmalloc-minimal4) has_library libtcmalloc_minimal.so ;;
   libthrust-dev) has_header thrust/version.h ;;
   libutf8proc-dev) has_header utf8proc.h ;;
+  libxxhash-dev) has_header xxhash.h ;;
+  libyaml-cpp-dev) has_header yaml-cpp/yaml.h ;;
   ninja-build) has ninja ;;
   nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
   python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
   qemu-user) has qemu-aarch64 ;;
+  zlib1g-dev) has_header zlib.h ;;
   *) has "$1" ;;
   esac
 }

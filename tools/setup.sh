@@ -93,7 +93,8 @@ cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /p
 configure() {
   local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF
   local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
-    libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev libcli11-dev)
+    libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev
+    libcli11-dev libyaml-cpp-dev)
   if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev); fi
   if [[ $* == *benchmarks* ]]; then benchmarks=ON packages+=(libbenchmark-dev); fi
   if [[ $* == *onednn* ]] || cpu_gains_from_onednn; then with_onednn=ON; fi

@@ -2,8 +2,10 @@
 // stands for "none". Shapes use N for tokens, C for channels, V for the vocabulary and D for a head's size.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <string_view>
 
 #include <lathe/core/shape.hpp>
 
@@ -19,6 +21,13 @@ struct NormSpec {
   float epsilon = 1e-6F;
   bool centered = false;  ///< subtracts the mean: LayerNorm, not RMSNorm
 };
+
+enum class AttentionImpl {
+  flash,  ///< tiled, with an online softmax
+  plain,  ///< the textbook form, to check the other against
+};
+
+constexpr std::array<std::string_view, 2> value_names(AttentionImpl /*tag*/) { return {"flash", "plain"}; }
 
 struct AttentionSpec {
   Index heads = 1;

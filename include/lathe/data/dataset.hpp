@@ -30,7 +30,7 @@ namespace detail {
 inline const std::vector<Row>& rows_of(const Dataset& dataset);
 }
 
-struct ReadOptions {
+struct OpenOptions {
   bool skip_bad_rows = false;  ///< report a malformed row and go on, where the default is to throw
   Log log = log_to_stderr;
 };
@@ -39,7 +39,7 @@ struct ReadOptions {
 class Dataset {
  public:
   /// Reads JSON Lines or a JSON array, from a file or a pipe.
-  static Dataset open(const fs::path& path, const ReadOptions& options = {}) {
+  static Dataset open(const fs::path& path, const OpenOptions& options = {}) {
     const std::string name = path.string();
     const std::string text = detail::data_file_text(read_file(path), name);
     detail::RowReport report(name, options.skip_bad_rows, options.log);

@@ -5,18 +5,23 @@
 #include <filesystem>
 #include <functional>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <variant>
+#include <vector>
 
 #include <boost/hana/for_each.hpp>
 #include <boost/hana/tuple.hpp>
 
 #include <lathe/autograd/recompute.hpp>
+#include <lathe/backend/arguments.hpp>
 #include <lathe/core/log.hpp>
 #include <lathe/core/quantized.hpp>
+#include <lathe/data/read_options.hpp>
 #include <lathe/io/hub_options.hpp>
 #include <lathe/nn/lora.hpp>
 #include <lathe/optim/schedule.hpp>
+#include <lathe/text/train_on.hpp>
 
 namespace lathe {
 
@@ -24,8 +29,17 @@ namespace lathe {
 struct TrainOptions {
   std::filesystem::path output_dir{};
   bool overwrite_output_dir = false;
+  Index save_steps = 0;
+
+  bool from_scratch = false;
+  std::optional<std::string> tokenizer{};
+  std::optional<std::filesystem::path> chat_template{};
+  std::vector<std::string> add_tokens{};
+  AttentionImpl attn_impl = AttentionImpl::flash;
+  std::vector<std::string> freeze{};
 
   std::optional<double> learning_rate{};
+  std::vector<std::string> learning_rates{};
   ScheduleType lr_scheduler_type = ScheduleType::linear;
   Index warmup_steps = 0;
   double warmup_ratio = 0;
@@ -34,10 +48,15 @@ struct TrainOptions {
 
   Index per_device_train_batch_size = 8;
   Index gradient_accumulation_steps = 1;
+  std::optional<Index> global_batch_size{};
   std::optional<Index> max_length{};
+  TrainOn train_on = TrainOn::assistant;
+  bool packing = false;
+  std::optional<Index> packing_tokens{};
+  bool group_by_length = false;
   bool shuffle = true;
-  bool skip_bad_rows =
-      false;  ///< for rows that the model refuses; ReadOptions has its own, for malformed ones
+  bool skip_bad_rows = false;
+  std::optional<std::filesystem::path> cache_dir{};
   std::uint64_t seed = 42;
 
   double weight_decay = 0;
@@ -47,9 +66,11 @@ struct TrainOptions {
   double max_grad_norm = 1;
   std::optional<double> dropout{};
 
-  Index val_set_size = 0;
+  double val_set_size = 0;
   Index eval_steps = 0;
   std::optional<Index> per_device_eval_batch_size{};
+  std::vector<std::string> sample_prompts{};
+  std::optional<Index> sample_tokens{};
 
   // The plan chooses those that are not set.
   std::optional<Index> micro_batch_tokens{};
@@ -90,7 +111,15 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
   return boost::hana::make_tuple(
       LATHE_OPTION(output_dir, "Folder for the result and metrics.jsonl; it must be new or empty"),
       LATHE_OPTION(overwrite_output_dir, "Replace an earlier result in the output folder"),
+      LATHE_OPTION(save_steps, "Also save the weights every so many steps, in checkpoint-STEP"),
+      LATHE_OPTION(from_scratch, "Start from random weights; the model needs only its config"),
+      LATHE_OPTION(tokenizer, "A tokenizer's folder or Hub name, in place of the model's own"),
+      LATHE_OPTION(chat_template, "A Jinja file, in place of the model's own chat template"),
+      LATHE_OPTION(add_tokens, "New special tokens, whose embeddings are trained even with LoRA"),
+      LATHE_OPTION(attn_impl, "Tiled attention, or the textbook form"),
+      LATHE_OPTION(freeze, "Name patterns of parameters that are not trained, such as *.layers.0.*"),
       LATHE_OPTION(learning_rate, "Peak learning rate (default: 2e-4 with LoRA, else 5e-5)"),
+      LATHE_OPTION(learning_rates, "Peak rates by name pattern, such as *embed*=1e-5"),
       LATHE_OPTION(lr_scheduler_type, "How the rate changes after the warm-up"),
       LATHE_OPTION(warmup_steps, "Steps over which the rate rises from 0"),
       LATHE_OPTION(warmup_ratio, "The warm-up as a share of all steps"),
@@ -98,9 +127,15 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(max_steps, "Optimizer steps, in place of a number of epochs"),
       LATHE_OPTION(per_device_train_batch_size, "The most rows in one forward and backward pass"),
       LATHE_OPTION(gradient_accumulation_steps, "Batches that add up to one optimizer step"),
+      LATHE_OPTION(global_batch_size, "Rows in one optimizer step, from which the accumulation follows"),
       LATHE_OPTION(max_length, "Tokens at which a row is cut (default: 1024, or the model's limit if lower)"),
+      LATHE_OPTION(train_on, "The turns of a chat that count in the loss"),
+      LATHE_OPTION(packing, "Put rows into packs of max_length tokens; batch sizes then count packs"),
+      LATHE_OPTION(packing_tokens, "Pack, to this many tokens in place of max_length"),
+      LATHE_OPTION(group_by_length, "Give each step rows of about the same length"),
       LATHE_OPTION(shuffle, "Take the rows in a new random order in each epoch"),
       LATHE_OPTION(skip_bad_rows, "Report a malformed row and go on without it"),
+      LATHE_OPTION(cache_dir, "Folder for the tokens of large data (default: ~/.cache/lathe/tokens)"),
       LATHE_OPTION(seed, "Seed of the row order, dropout, LoRA's start and the held-out rows"),
       LATHE_OPTION(weight_decay, "AdamW's decay; biases and norms are exempt"),
       LATHE_OPTION(adam_beta1, "AdamW's memory of the gradient"),
@@ -108,16 +143,26 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(adam_epsilon, "Added to AdamW's denominator"),
       LATHE_OPTION(max_grad_norm, "Clip the gradients to this norm; 0 turns clipping off"),
       LATHE_OPTION(dropout, "Replaces the dropout rates of the model's config"),
-      LATHE_OPTION(val_set_size, "Rows to keep out of training, and evaluate on"),
+      LATHE_OPTION(val_set_size, "Rows to keep out of training, and evaluate on; below 1, their share"),
       LATHE_OPTION(eval_steps, "Also evaluate every so many steps, not only before and after"),
       LATHE_OPTION(per_device_eval_batch_size,
                    "The most rows in one evaluation pass (default: as in training)"),
+      LATHE_OPTION(sample_prompts, "Prompts that the model answers at each evaluation, and at the end"),
+      LATHE_OPTION(sample_tokens, "The longest such answer (default: 64)"),
       LATHE_OPTION(micro_batch_tokens,
                    "The most tokens in one pass; a longer row goes alone (default: auto)"),
       LATHE_OPTION(recompute, "What the backward pass computes again to save memory (default: auto)"),
       LATHE_OPTION(max_memory, "Memory to plan for, such as 6GiB or 500MB (default: what is available)"),
       LATHE_OPTION(profile, "Print a step's time by op, and write it to profile.json"));
 #undef LATHE_OPTION
+}
+
+constexpr auto option_table(const ReadOptions* /*tag*/) {
+  return boost::hana::make_tuple(
+      Option("data_format", &ReadOptions::data_format, "The files' format (default: from name and content)"),
+      Option("line_by_line", &ReadOptions::line_by_line, "Each line of plain text is a row"),
+      Option("columns", &ReadOptions::columns,
+             "Other column names, such as prompt=Frage,completion=Antwort"));
 }
 
 constexpr auto option_table(const Lora* /*tag*/) {
@@ -132,7 +177,7 @@ constexpr auto option_table(const Lora* /*tag*/) {
 
 }  // namespace detail
 
-/// Calls `use(name, value, help)` for each setting of a TrainOptions or a Lora.
+/// Calls `use(name, value, help)` for each setting of a TrainOptions, a ReadOptions or a Lora.
 template <class Options, class Use>
 void for_each_option(Options& options, const Use& use) {
   boost::hana::for_each(detail::option_table(&options),

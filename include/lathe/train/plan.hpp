@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/data/example.hpp>
 #include <lathe/policy/table.hpp>
 #include <lathe/train/choices.hpp>
 #include <lathe/train/detail/model_files.hpp>

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <lathe/backend/select.hpp>
+#include <lathe/data/encode.hpp>
 #include <lathe/model/families.hpp>
 #include <lathe/train/detail/rehearsal.hpp>
 #include <lathe/train/detail/remedies.hpp>
@@ -124,7 +125,13 @@ ModelSource BasicPlanner<Meta>::open(std::string_view model, const Method& metho
 
 template <class Meta>
 std::vector<Example> BasicPlanner<Meta>::tokenize(const ModelFiles& files, const Dataset& data) const {
-  return files.tokenize(data, make_network<Meta>(files.config), options_);
+  const Network<Meta> network = make_network<Meta>(files.config);
+  if (files.codec && data.has_chats() && !files.codec->has_own_template())
+    options_.log(
+        cat(files.name, " has no chat template, so chats take the plain one (User: ... Assistant: ...)"));
+  return encode(data, files.codec,
+                {max_length_for(options_, network.max_positions()), network.vocabulary(),
+                 options_.skip_bad_rows, options_.log});
 }
 
 template <class Meta>

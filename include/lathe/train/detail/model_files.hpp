@@ -6,13 +6,12 @@
 #include <string_view>
 #include <vector>
 
-#include <lathe/data/encode.hpp>
 #include <lathe/io/hub.hpp>
 #include <lathe/model/config.hpp>
 #include <lathe/model/detail/peft.hpp>
 #include <lathe/model/detail/recipe.hpp>
 #include <lathe/text/codec.hpp>
-#include <lathe/train/detail/check_options.hpp>
+#include <lathe/train/options.hpp>
 
 namespace lathe::detail {
 
@@ -93,17 +92,6 @@ struct ModelFiles {
   const TextCodec& required_codec() const {
     if (!codec) throw InputError(cat(folder.string(), ": has no tokenizer.json, so it cannot take text"));
     return *codec;
-  }
-
-  template <class Network>
-  std::vector<Example> tokenize(const Dataset& data, const Network& network,
-                                const TrainOptions& options) const {
-    if (codec && data.has_chats() && !codec->has_own_template()) {
-      options.log(cat(name, " has no chat template, so chats take the plain one (User: ... Assistant: ...)"));
-    }
-    return encode(data, codec,
-                  {max_length_for(options, network.max_positions()), network.vocabulary(),
-                   options.skip_bad_rows, options.log});
   }
 };
 
