@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <utility>
 #include <vector>
 
@@ -18,13 +19,20 @@ class Optimizer {
   using Tensor = typename B::Tensor;
 
   /// Takes the trainable ones among `parameters`, and widens them to fp32 so that no update is lost.
-  Optimizer(B backend, const std::vector<nn::NamedParameter<B>>& parameters, const AdamW& rule = {})
+  /// `rate_factors`, if given, has a factor on `step`'s learning rate for each of `parameters`.
+  Optimizer(B backend, const std::vector<nn::NamedParameter<B>>& parameters, const AdamW& rule = {},
+            const std::vector<double>& rate_factors = {})
       : backend_(std::move(backend)), rule_(rule) {
-    for (const auto& [name, parameter, aliases] : parameters) {
+    if (!rate_factors.empty() && rate_factors.size() != parameters.size()) {
+      throw Error(detail::cat("Optimizer: there must be a rate factor for each parameter (",
+                              parameters.size(), "), got ", rate_factors.size()));
+    }
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const Parameter<B>& parameter = parameters[i].parameter;
       if (!parameter.trainable()) continue;
       parameter.set_value(convert(backend_, parameter.value(), Element::f32));
       parameter.gradient().take();
-      slots_.push_back({parameter});
+      slots_.push_back({parameter, rate_factors.empty() ? 1 : rate_factors[i]});
     }
     for (Slot& slot : slots_) {  // only now, so that they take the room of the narrow weights
       slot.mean = zeros(backend_, Element::f32, slot.parameter.shape());
@@ -48,7 +56,7 @@ class Optimizer {
                            write_floats(backend_, std::move(last_norm_), 0, {&zero, 1}));
     auto gradient = gradients.begin();
     for (Slot& slot : slots_) {
-      if (slot.was_reached) update(slot, *gradient++, learning_rate, loss_scale);
+      if (slot.was_reached) update(slot, *gradient++, slot.rate_factor * learning_rate, loss_scale);
     }
     return scale_add(backend_, last_norm_, 1 / loss_scale, {});
   }
@@ -56,6 +64,7 @@ class Optimizer {
  private:
   struct Slot {
     Parameter<B> parameter;
+    double rate_factor = 1;
     Tensor mean{}, variance{};
     Index updates = 0;         // before the last step
     bool was_reached = false;  // by a gradient, in the last step
