@@ -1,4 +1,4 @@
-// Thrust's sort, with its scratch taken from the arena.
+// Thrust's sort and scan, with their scratch taken from the arena.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +10,7 @@
 #define THRUST_DEVICE_SYSTEM THRUST_DEVICE_SYSTEM_CPP
 #endif
 #include <thrust/execution_policy.h>
+#include <thrust/scan.h>
 #include <thrust/sort.h>
 
 #include <lathe/backend/kokkos/arena.hpp>
@@ -39,6 +40,13 @@ void stable_sort_by_key(const System& system, Arena& arena, std::int32_t* keys, 
                         Index count) {
   ThrustScratch scratch(arena);
   thrust::stable_sort_by_key(system(scratch), keys, keys + count, values);
+}
+
+/// Replaces each value with the sum of those up to and including it.
+template <class System>
+void running_sum_in_place(const System& system, Arena& arena, std::int32_t* values, Index count) {
+  ThrustScratch scratch(arena);
+  thrust::inclusive_scan(system(scratch), values, values + count, values);
 }
 
 }  // namespace lathe::detail
