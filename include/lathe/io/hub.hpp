@@ -21,4 +21,11 @@ inline fs::path resolve_adapter(std::string_view name_or_folder, const HubOption
   return detail::resolve_repo(name_or_folder, detail::adapter_repo, options);
 }
 
+/// The same for a tokenizer, with no weights. A file, such as a tokenizer.json, is returned as it is.
+inline fs::path resolve_tokenizer(std::string_view name_or_path, HubOptions options = {}) {
+  if (fs::path file = detail::expand_home(name_or_path); detail::is_file(file)) return file;
+  options.weights = false;
+  return detail::resolve_repo(name_or_path, detail::tokenizer_repo, options);
+}
+
 }  // namespace lathe

@@ -22,6 +22,7 @@
 #include <lathe/io/detail/safetensors_header.hpp>
 #include <lathe/io/dtype.hpp>
 #include <lathe/io/file.hpp>
+#include <lathe/io/model_file.hpp>
 
 namespace lathe {
 
@@ -29,9 +30,10 @@ namespace lathe {
 /// its file, and reads no data. Copies share the open files, and const methods are thread-safe.
 class WeightFiles {
  public:
+  /// The file's folder counts as a model's: see io/model_file.hpp.
   static WeightFiles open_file(const fs::path& path) {
     WeightFiles weights(path);
-    weights.add_file(path);
+    weights.add_file(path.parent_path(), path.filename());
     return weights;
   }
 
@@ -117,7 +119,7 @@ class WeightFiles {
       if (opened.insert(path).second) {
         if (!detail::is_file(path))
           throw InputError(detail::cat(index.string(), ": lists the shard ", shard, ", which is missing"));
-        weights.add_file(path);
+        weights.add_file(folder, shard);
       }
       if (weights.find(name) == nullptr || weights.path_of(name) != path)
         throw InputError(
@@ -126,10 +128,9 @@ class WeightFiles {
     return weights;
   }
 
-  void add_file(const fs::path& path) {
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    const auto file =
-        std::make_shared<const detail::Descriptor>(detail::Descriptor::for_reading(path, O_NONBLOCK));
+  void add_file(const fs::path& folder, const fs::path& name) {
+    const auto file = std::make_shared<const detail::Descriptor>(detail::open_model_file(folder, name));
+    const fs::path& path = file->path();
     const auto header = detail::read_safetensors_header(*file);
     for (const auto& [info, begin, end] : header.tensors) {
       StoredTensor tensor{info, file, header.data_start + begin, (end - begin) / dtype_size(info.dtype)};

@@ -38,9 +38,15 @@ class Descriptor {
  public:
   /// Opens one of the user's files, so failure is an InputError.
   static Descriptor for_reading(const std::filesystem::path& path, int flags = 0) {
-    Descriptor file(path, O_RDONLY | flags, path);
-    if (file.number_ < 0) throw InputError(system_failure(path, "open"));
-    if (S_ISDIR(file.status().st_mode)) throw InputError(cat(path.string(), ": is a folder, not a file"));
+    return for_reading(path, flags, path);
+  }
+
+  /// The same, with errors that call the file `shown_as`.
+  static Descriptor for_reading(const std::filesystem::path& path, int flags,
+                                const std::filesystem::path& shown_as) {
+    Descriptor file(path, O_RDONLY | flags, shown_as);
+    if (file.number_ < 0) throw InputError(system_failure(shown_as, "open"));
+    if (S_ISDIR(file.status().st_mode)) throw InputError(cat(shown_as.string(), ": is a folder, not a file"));
     return file;
   }
 

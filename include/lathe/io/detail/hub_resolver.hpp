@@ -19,7 +19,7 @@
 
 namespace lathe::detail {
 
-/// The files that make a repository a model, or an adapter.
+/// The files that make a repository a model, an adapter or a tokenizer.
 struct RepoKind {
   std::string_view noun, noun_with_article, config, weights, shard_index;
   std::array<std::string_view, 2> pickles;
@@ -29,10 +29,15 @@ inline constexpr RepoKind model_repo{
     "model", "a model", "config.json", single_weights_file, shard_index_file, pickled_weights_files};
 inline constexpr RepoKind adapter_repo{
     "adapter", "an adapter", adapter_config_file, adapter_weights_file, {}, {"adapter_model.bin"}};
+inline constexpr RepoKind tokenizer_repo{"tokenizer", "a tokenizer", "tokenizer_config.json", {}, {}, {}};
 
 inline constexpr auto optional_repo_files = std::to_array<std::string_view>(
     {"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
      "chat_template.jinja", "additional_chat_templates/tool_use.jinja"});
+
+/// What a repository with no tokenizer.json may have in its place.
+inline constexpr auto older_tokenizer_files =
+    std::to_array<std::string_view>({"vocab.json", "merges.txt", "tokenizer.model"});
 
 class HubResolver {
  public:
@@ -88,6 +93,9 @@ class HubResolver {
   std::string gather(const std::string& commit, const std::function<bool(std::string_view)>& obtain) const {
     if (!obtain(kind_.config)) return std::string(kind_.config);
     for (const std::string_view file : optional_repo_files) obtain(file);
+    if (!holds(commit, "tokenizer.json")) {
+      for (const std::string_view file : older_tokenizer_files) obtain(file);
+    }
     if (!options_.weights || obtain(kind_.weights)) return {};
     if (kind_.shard_index.empty() || !obtain(kind_.shard_index)) return std::string(kind_.weights);
     for (const auto& [tensor, shard] : read_shard_index(cache_.snapshot(commit) / kind_.shard_index)) {
@@ -180,7 +188,7 @@ class HubResolver {
       throw InputError(cat(repo_, ": has no revision \"", options_.revision, '"'));
     if (config.error_code == "EntryNotFound") {
       const RepoKind& other = kind_.config == model_repo.config ? adapter_repo : model_repo;
-      if (exists(options_.revision, other.config))
+      if (kind_.config != tokenizer_repo.config && exists(options_.revision, other.config))
         throw InputError(cat(repo_, ": is ", other.noun_with_article, ", not ", kind_.noun_with_article));
       throw InputError(cat(repo_, ": has no ", kind_.config, ", so it is not ", kind_.noun_with_article,
                            " that lathe can read"));

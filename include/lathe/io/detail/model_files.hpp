@@ -11,6 +11,7 @@
 
 #include <lathe/core/error.hpp>
 #include <lathe/io/json.hpp>
+#include <lathe/io/model_file.hpp>
 
 namespace lathe::detail {
 
@@ -47,7 +48,7 @@ inline bool stays_inside(std::string_view name) {
 
 /// Each tensor's name, and the file that holds it.
 inline std::map<std::string, std::string> read_shard_index(const fs::path& path) {
-  const JsonFields weight_map = JsonFields(read_json(path), path.string()).object("weight_map");
+  const JsonFields weight_map = JsonFields(read_model_json(path), path.string()).object("weight_map");
   std::map<std::string, std::string> shards;
   for (const auto& [tensor, shard] : weight_map.json().get_ref<const Json::object_t&>()) {
     if (!shard.is_string() || !stays_inside(shard.get_ref<const std::string&>()))
