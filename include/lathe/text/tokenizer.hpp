@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <ranges>
 #include <span>
 #include <string>
 #include <string_view>
@@ -13,6 +14,7 @@
 #include <vector>
 
 #include <lathe/core/error.hpp>
+#include <lathe/core/parallel.hpp>
 #include <lathe/core/token.hpp>
 #include <lathe/io/json.hpp>
 #include <lathe/text/span.hpp>
@@ -25,6 +27,8 @@ struct EncodeOptions {
   bool add_special_tokens = true;
   /// The text of a special token that overlaps one of these is encoded as ordinary text.
   std::vector<ByteSpan> plain_spans{};
+  /// The text goes on from another, so it gets no prefix space.
+  bool continues = false;
 };
 
 struct Encoding {
@@ -55,13 +59,29 @@ class Tokenizer {
   /// `text` must be UTF-8.
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const {
     std::vector<TokenId> ids;
-    for_each_token(text, options, [&](TokenId id, ByteSpan /*span*/) { ids.push_back(id); });
+    for_each_token(text, options, /*with_spans=*/false,
+                   [&](TokenId id, ByteSpan /*span*/) { ids.push_back(id); });
     return ids;
+  }
+
+  /// Encodes each of `texts`, a range of strings or string views, on OpenMP's threads.
+  template <std::ranges::random_access_range Texts>
+  std::vector<std::vector<TokenId>> encode_batch(const Texts& texts,
+                                                 const EncodeOptions& options = {}) const {
+    std::vector<std::vector<TokenId>> rows(std::ranges::size(texts));
+    // Threads take several short texts at once, so that they seldom wait for one another.
+    const std::size_t stride = std::clamp<std::size_t>(rows.size() / 1024, 1, 64);
+    const auto count = static_cast<std::int64_t>((rows.size() + stride - 1) / stride);
+    detail::for_each_index_in_parallel(count, [&](std::size_t group) {
+      for (std::size_t i = group * stride; i < std::min(rows.size(), (group + 1) * stride); ++i)
+        rows[i] = encode(std::ranges::begin(texts)[i], options);
+    });
+    return rows;
   }
 
   Encoding encode_with_spans(std::string_view text, const EncodeOptions& options = {}) const {
     Encoding encoding;
-    for_each_token(text, options, [&](TokenId id, ByteSpan span) {
+    for_each_token(text, options, /*with_spans=*/true, [&](TokenId id, ByteSpan span) {
       encoding.ids.push_back(id);
       encoding.spans.push_back(span);
     });
@@ -103,7 +123,7 @@ class Tokenizer {
     const auto on_token = [&](const detail::AddedToken& found, ByteSpan /*span*/) {
       if (found.special && !first) first = found.id;
     };
-    pipeline_->split(text, {text, {}}, [](detail::Piece /*piece*/) {}, on_token);
+    pipeline_->split(text, {.traces_origins = false}, {text, {}}, [](detail::Piece /*piece*/) {}, on_token);
     return first;
   }
 
@@ -114,13 +134,15 @@ class Tokenizer {
       : pipeline_(std::move(pipeline)) {}
 
   template <class Emit>
-  void for_each_token(std::string_view text, const EncodeOptions& options, const Emit& emit) const {
+  void for_each_token(std::string_view text, const EncodeOptions& options, bool with_spans,
+                      const Emit& emit) const {
     const auto add = [&](const std::vector<TokenId>& ids, std::size_t offset) {
       if (!options.add_special_tokens) return;
       for (const TokenId id : ids) emit(id, ByteSpan{offset, offset});
     };
     add(pipeline_->post_processor.before, 0);
-    pipeline_->encode(text, {text, options.plain_spans}, emit);
+    pipeline_->encode(text, {.traces_origins = with_spans, .continues = options.continues},
+                      {text, options.plain_spans}, emit);
     add(pipeline_->post_processor.after, text.size());
   }
 

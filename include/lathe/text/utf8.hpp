@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <cstring>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,9 +43,19 @@ inline Utf8Step read_utf8(std::string_view text) {
   return {Utf8Step::character, size, code};
 }
 
+/// Where the run of ASCII that starts at `from` ends.
+inline std::size_t skip_ascii(std::string_view text, std::size_t from) {
+  for (std::uint64_t eight = 0; from + sizeof eight <= text.size(); from += sizeof eight) {
+    std::memcpy(&eight, text.data() + from, sizeof eight);
+    if ((eight & 0x8080808080808080) != 0) break;
+  }
+  while (from < text.size() && static_cast<unsigned char>(text[from]) < 0x80) ++from;
+  return from;
+}
+
 /// The offset of the first byte that does not start a whole character, if there is one.
 inline std::optional<std::size_t> first_invalid_utf8(std::string_view text) {
-  for (std::size_t at = 0; at < text.size();) {
+  for (std::size_t at = 0; (at = skip_ascii(text, at)) < text.size();) {
     const Utf8Step step = read_utf8(text.substr(at));
     if (step.kind != Utf8Step::character) return at;
     at += step.size;

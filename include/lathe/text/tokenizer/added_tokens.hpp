@@ -77,7 +77,7 @@ class TokenFinder {
     const std::string_view text = piece.text;
     std::size_t done = 0;
     std::size_t spaces_end = 0;  // so that a run of white space is scanned once, whatever matches in it
-    for (std::size_t at = 0; at < text.size();) {
+    for (std::size_t at = 0; (at = next_start(text, at)) < text.size();) {
       const auto [token, size] = longest_at(text.substr(at));
       ByteSpan span{at, at + size};
       at += std::max<std::size_t>(size, 1);
@@ -105,9 +105,15 @@ class TokenFinder {
     return (span.begin > 0 && is_word_at(span.begin - 1)) || (span.end < text.size() && is_word_at(span.end));
   }
 
+  /// The first byte from `at` on with which some token starts.
+  std::size_t next_start(std::string_view text, std::size_t at) const {
+    if (edges_.empty()) return text.size();
+    while (at < text.size() && !starts_token_[static_cast<unsigned char>(text[at])]) ++at;
+    return at;
+  }
+
   std::pair<const AddedToken*, std::size_t> longest_at(std::string_view text) const {
     std::pair<const AddedToken*, std::size_t> longest{nullptr, 0};
-    if (!starts_token_[static_cast<unsigned char>(text[0])]) return longest;
     for (std::size_t node = 0, size = 0; size < text.size();) {
       const auto next = edges_.find(edge(node, text[size++]));
       if (next == edges_.end()) break;

@@ -1,12 +1,12 @@
 // Which pairs of tokens merge, into what, and in which order.
 #pragma once
 
+#include <bit>
 #include <bitset>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -33,7 +33,7 @@ class MergeTable {
     }
     const Json& merges = model.json().at("merges");
     if (!merges.is_array()) model.refuse("merges", "must be a list");
-    merges_.reserve(merges.size());
+    slots_.resize(std::bit_ceil(2 * merges.size() + 2));
     for (std::uint32_t rank = 0; rank < merges.size(); ++rank) {
       const Json& merge = merges[rank];
       if (merge.is_string() && merge.get_ref<const std::string&>().starts_with("#version")) continue;
@@ -51,8 +51,8 @@ class MergeTable {
   }
 
   const Merge* find(TokenId left, TokenId right) const {
-    const auto entry = merges_.find(pair_key(left, right));
-    return entry != merges_.end() ? &entry->second : nullptr;
+    const Slot& slot = slots_[slot_of(pair_key(left, right))];
+    return slot.key != Slot::unused ? &slot.merge : nullptr;
   }
 
   /// False if no merge can ever cross from `left` to `right`, whatever each first becomes part of.
@@ -63,6 +63,20 @@ class MergeTable {
     unsigned char first = 0;
     unsigned char last = 0;
   };
+
+  struct Slot {
+    static constexpr std::uint64_t unused = ~std::uint64_t{0};
+    std::uint64_t key = unused;
+    Merge merge{};
+  };
+
+  /// The slot that holds `key`, or the unused one where it would go.
+  std::size_t slot_of(std::uint64_t key) const {
+    const std::size_t mask = slots_.size() - 1;
+    std::size_t at = (key * 0x9E3779B97F4A7C15 >> 32) & mask;
+    while (slots_[at].key != key && slots_[at].key != Slot::unused) at = (at + 1) & mask;
+    return at;
+  }
 
   static std::uint64_t pair_key(TokenId left, TokenId right) {
     return static_cast<std::uint64_t>(left) * max_vocabulary_size + static_cast<std::uint64_t>(right);
@@ -83,14 +97,14 @@ class MergeTable {
 
   void add(std::pair<TokenId, TokenId> pair, Merge merge) {
     const auto [left, right] = pair;
-    merges_[pair_key(left, right)] = merge;
+    slots_[slot_of(pair_key(left, right))] = {pair_key(left, right), merge};
     seams_.set(seam(left, right));
     // Tokens that share an id, or an empty one, can change a symbol's ends. Then no seam is safe.
     if (ends_[merge.merged].first != ends_[left].first || ends_[merge.merged].last != ends_[right].last)
       seams_.set();
   }
 
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  std::vector<Slot> slots_;       // a hash table, at most half full
   std::vector<Ends> ends_;        // by id: the token's first and last byte
   std::bitset<256 * 256> seams_;  // the two bytes that meet in some merge
 };

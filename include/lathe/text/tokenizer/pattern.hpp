@@ -78,6 +78,7 @@ class Regex {
   /// One search may backtrack this often, and `match_steps_per_byte` more for each byte of text.
   static constexpr std::uint64_t max_match_steps = 1'000'000;
   static constexpr std::uint64_t match_steps_per_byte = 64;
+  static constexpr std::uint32_t max_match_kibibytes = 64 << 10;
 
   Regex(std::string_view source, std::string_view where) {
     if (const auto construct = find_dialect_difference(source))
@@ -89,14 +90,16 @@ class Regex {
                 pcre2_code_free_8);
     if (!code_)
       throw InputError(cat(where, ": bad regular expression at byte ", offset, ": ", describe(error)));
-    pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE);  // if it fails, PCRE2 interprets
+    is_compiled_ = pcre2_jit_compile_8(code_.get(), PCRE2_JIT_COMPLETE) == 0;
   }
 
   void operator()(std::string_view text, const MatchSink& sink) const {
     const std::optional<std::string> changed = with_stand_ins(text);
     if (changed) text = *changed;
+    thread_local const Scratch scratch;
+    if (!scratch.data || !scratch.context) throw std::bad_alloc();
     std::optional<std::size_t> last_end;
-    for (std::size_t from = 0; const auto match = search(text, from);) {
+    for (std::size_t from = 0; const auto match = search(text, from, scratch);) {
       if (match->end == last_end) {  // empty, and touching the last match
         if (from == text.size()) return;
         from += read_utf8(text.substr(from)).size;
@@ -124,7 +127,7 @@ class Regex {
   /// A copy in which PCRE2 sees the right category at every offset, if the text itself will not do.
   static std::optional<std::string> with_stand_ins(std::string_view text) {
     std::optional<std::string> copy;
-    for (std::size_t at = 0; at < text.size(); ++at) {
+    for (std::size_t at = 0; (at = skip_ascii(text, at)) < text.size(); ++at) {
       if (static_cast<unsigned char>(text[at]) < 0xE0) continue;
       const Utf8Step next = read_utf8(text.substr(at));
       if (stand_in(next.code) == next.code) continue;
@@ -136,17 +139,18 @@ class Regex {
     return copy;
   }
 
-  std::optional<ByteSpan> search(std::string_view text, std::size_t from) const {
-    thread_local const Scratch scratch;
-    if (!scratch.data || !scratch.context) throw std::bad_alloc();
+  std::optional<ByteSpan> search(std::string_view text, std::size_t from, const Scratch& scratch) const {
     const std::uint64_t steps = max_match_steps + match_steps_per_byte * text.size();
     pcre2_set_match_limit_8(scratch.context.get(), std::min<std::uint64_t>(steps, INT32_MAX));
-    const auto match = [&](std::uint32_t options) {
-      return pcre2_match_8(code_.get(), reinterpret_cast<PCRE2_SPTR8>(text.data()), text.size(), from,
-                           options | PCRE2_NO_UTF_CHECK, scratch.data.get(), scratch.context.get());
+    const auto match = [&](auto* engine, std::uint32_t options) {
+      return engine(code_.get(), reinterpret_cast<PCRE2_SPTR8>(text.data()), text.size(), from,
+                    options | PCRE2_NO_UTF_CHECK, scratch.data.get(), scratch.context.get());
     };
-    int result = match(0);
-    if (result == PCRE2_ERROR_JIT_STACKLIMIT) result = match(PCRE2_NO_JIT);
+    int result = is_compiled_ ? match(pcre2_jit_match_8, 0) : PCRE2_ERROR_JIT_STACKLIMIT;
+    if (result == PCRE2_ERROR_JIT_STACKLIMIT) {
+      pcre2_set_heap_limit_8(scratch.context.get(), max_match_kibibytes);
+      result = match(pcre2_match_8, PCRE2_NO_JIT);
+    }
     if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
     if (result < 0) throw InputError(cat("its regular expression gave up: ", describe(result)));
     const PCRE2_SIZE* found = pcre2_get_ovector_pointer_8(scratch.data.get());
@@ -154,6 +158,7 @@ class Regex {
   }
 
   std::shared_ptr<pcre2_code_8> code_;
+  bool is_compiled_ = false;  // to machine code; if not, PCRE2 interprets
 };
 
 }  // namespace lathe::detail

@@ -16,13 +16,23 @@ namespace lathe::detail {
 /// A step may make its text this many times longer than the input that it came from.
 inline constexpr std::size_t max_text_growth = 256;
 
+/// What holds for every piece of one input.
+struct TextMode {
+  /// If false, rewritten text records no origins, and `origin` tells only whether a piece starts the input.
+  bool traces_origins = true;
+  /// The input continues another, so its start gets no prefix.
+  bool continues = false;
+};
+
 struct Piece {
   std::string_view text;
   std::size_t offset = 0;             ///< where it starts in the input, or else in `origins`
   const ByteSpan* origins = nullptr;  ///< for rewritten text, the input behind each byte
+  TextMode mode{};
+  float growth = 1;  ///< with no origins to tell: how many times longer rewriting has made it
 
   Piece slice(std::size_t begin, std::size_t end) const {
-    return {text.substr(begin, end - begin), offset + begin, origins};
+    return {text.substr(begin, end - begin), offset + begin, origins, mode, growth};
   }
 
   /// The input behind the bytes [begin, end), of which there is at least one.
@@ -38,7 +48,10 @@ struct Piece {
 class Rewriter {
  public:
   explicit Rewriter(Piece source)
-      : source_(source), most_bytes_(max_text_growth * (source.origin().end - source.origin().begin)) {}
+      : source_(source),
+        most_bytes_(static_cast<std::size_t>(
+            static_cast<double>(max_text_growth * (source.origin().end - source.origin().begin)) /
+            source.growth)) {}
 
   /// Puts `text` in place of the source's bytes in `old`. An insertion shares a neighbour's origin.
   void replace(ByteSpan old, std::string_view text) {
@@ -47,7 +60,8 @@ class Rewriter {
       throw InputError(cat("it makes a text more than ", max_text_growth, " times longer"));
     const std::size_t first = old.begin == old.end && old.begin > 0 ? old.begin - 1 : old.begin;
     text_ += text;
-    origins_.resize(text_.size(), source_.origin(first, old.end > first ? old.end : first + 1));
+    if (source_.mode.traces_origins)
+      origins_.resize(text_.size(), source_.origin(first, old.end > first ? old.end : first + 1));
     done_ = old.end;
     changed_ = true;
   }
@@ -56,12 +70,15 @@ class Rewriter {
   Piece finish() {
     if (!changed_) return source_;
     copy_up_to(source_.text.size());
-    return {text_, 0, origins_.data()};
+    if (source_.mode.traces_origins) return {text_, 0, origins_.data(), source_.mode};
+    const float growth = static_cast<float>(text_.size()) / static_cast<float>(source_.text.size());
+    return {text_, source_.offset, nullptr, source_.mode, source_.growth * growth};
   }
 
  private:
   void copy_up_to(std::size_t end) {
     text_ += source_.text.substr(done_, end - done_);
+    if (!source_.mode.traces_origins) done_ = end;
     for (; done_ < end; ++done_) origins_.push_back(source_.origin(done_, done_ + 1));
   }
 

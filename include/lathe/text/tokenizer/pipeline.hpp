@@ -33,6 +33,8 @@ class PlainSpans {
       spans_[i].end = std::max(spans_[i].end, spans_[i - 1].end);
   }
 
+  bool empty() const { return spans_.empty(); }
+
   /// Leading white space does not count: Llama 2's normalized "</s>" takes in the space before it.
   bool touch(ByteSpan token) const {
     if (spans_.empty()) return false;
@@ -73,7 +75,7 @@ struct TokenizerPipeline {
 
   /// Hands on the added tokens of `text`, and the normalized pieces between them.
   template <class OnText, class OnToken>
-  void split(std::string_view text, const PlainSpans& plain, const OnText& on_text,
+  void split(std::string_view text, TextMode mode, const PlainSpans& plain, const OnText& on_text,
              const OnToken& on_token) const {
     if (const auto offset = first_invalid_utf8(text))
       throw InputError(cat("cannot tokenize a text that is not UTF-8 at byte ", *offset));
@@ -85,26 +87,27 @@ struct TokenizerPipeline {
     };
     const auto on_input = [&](Piece piece) { run_steps(normalizer, piece, on_normalized); };
     try {
-      added.in_input.split({text}, accept, on_input, on_token);
+      added.in_input.split({.text = text, .mode = mode}, accept, on_input, on_token);
     } catch (const InputError& error) {
       throw InputError(cat(name, ": cannot tokenize a text: ", error.what()));
     }
   }
 
-  /// Calls `emit(id, span)` for each token of `text`.
+  /// Calls `emit(id, span)` for each token of `text`. The spans mean something only if `mode` traces origins.
   template <class Emit>
-  void encode(std::string_view text, const PlainSpans& plain, const Emit& emit) const {
-    Bpe::Scratch scratch;
+  void encode(std::string_view text, TextMode mode, const PlainSpans& plain, const Emit& emit) const {
+    mode.traces_origins |= pre_tokenizer.needs_origins || !plain.empty();
+    Bpe::Scratch& scratch = Bpe::thread_scratch();
     const PieceSink on_word = [&](Piece word) {
-      const auto whole = model.find_whole(word.text);
-      if (whole && !(added.special_ids.contains(*whole) && plain.touch(word.origin())))
-        return emit(*whole, word.origin());
-      for (const Bpe::Symbol& symbol : model.encode(word.text, scratch))
-        emit(symbol.id, word.origin(symbol.span.begin, symbol.span.end));
+      const auto whole = plain.touch(word.origin()) ? model.find_whole(word.text) : std::nullopt;
+      const bool is_plain_special = whole && added.special_ids.contains(*whole);
+      model.encode(word.text, !is_plain_special, scratch,
+                   [&](TokenId id, ByteSpan span) { emit(id, word.origin(span.begin, span.end)); });
     };
     split(
-        text, plain, [&](Piece piece) { run_steps(pre_tokenizer.steps, piece, on_word); },
+        text, mode, plain, [&](Piece piece) { run_steps(pre_tokenizer.steps, piece, on_word); },
         [&](const AddedToken& found, ByteSpan span) { emit(found.id, span); });
+    scratch.release_if_large();
   }
 };
 

@@ -29,7 +29,8 @@ enum class PrependTo { every_piece, piece_without_it, input_without_it };
 inline Step prepend_step(std::string prefix, PrependTo to) {
   return [prefix = std::move(prefix), to](Piece piece, const PieceSink& sink) {
     if (to != PrependTo::every_piece && piece.text.starts_with(prefix)) return sink(piece);
-    if (to == PrependTo::input_without_it && piece.origin().begin != 0) return sink(piece);
+    const bool starts_input = piece.origin().begin == 0;
+    if (starts_input ? piece.mode.continues : to == PrependTo::input_without_it) return sink(piece);
     Rewriter rewriter(piece);
     rewriter.replace({0, 0}, prefix);
     sink(rewriter.finish());
@@ -124,6 +125,8 @@ struct PreTokenizer {
   std::vector<Step> steps;
   /// The last step is ByteLevel. Its words are left unspelt, and the model looks their bytes up directly.
   bool yields_bytes = false;
+  /// A Metaspace asks which piece starts the input, after other steps that may have rewritten that start.
+  bool needs_origins = false;
 };
 
 inline PreTokenizer read_pre_tokenizer(const JsonFields& file) {
@@ -140,6 +143,8 @@ inline PreTokenizer read_pre_tokenizer(const JsonFields& file) {
       const bool individual = step.get("individual_digits", false);
       steps.push_back(split_step(digit_pattern, individual ? Delimiter::isolated : Delimiter::contiguous));
     } else if (type == "Metaspace") {
+      const bool follows_others = !steps.empty() || file.has("normalizer");
+      result.needs_origins |= follows_others && read_prepend_scheme(step) == PrependScheme::first;
       add_metaspace(step, steps);
     } else if (type == "Split") {
       steps.push_back(read_split(step));

@@ -81,6 +81,10 @@ class NormalForm {
       cluster.clear();
     };
     for (std::size_t at = 0; at < text.size();) {
+      if (const std::size_t end = skip_ascii(text, at); end > at + 1) {  // only the last may take a mark
+        close_cluster(at);
+        at = end - 1;
+      }
       const Utf8Step next = read_utf8(text.substr(at));
       if (is_left_alone(next.code, text.substr(at + next.size))) {
         close_cluster(at);
