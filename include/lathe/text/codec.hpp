@@ -11,6 +11,7 @@
 
 #include <lathe/core/error.hpp>
 #include <lathe/core/token.hpp>
+#include <lathe/io/detail/model_files.hpp>
 #include <lathe/io/json.hpp>
 #include <lathe/text/codec/chat_layout.hpp>
 #include <lathe/text/codec/conversation.hpp>
@@ -20,23 +21,57 @@
 
 namespace lathe {
 
+struct CodecOptions {
+  /// An adapter's folder, whose files come before the model's own.
+  std::optional<fs::path> adapter{};
+  /// A folder that replaces the text files of both. Or a tokenizer.json, which takes its special tokens and
+  /// templates from the tokenizer_config.json beside it, or else from the model.
+  std::optional<fs::path> tokenizer{};
+  /// A Jinja file that replaces the chat templates.
+  std::optional<fs::path> chat_template{};
+  /// Special tokens to add. One that the tokenizer already has keeps its id.
+  std::vector<std::string> add_tokens{};
+};
+
 class TextCodec;
 
 namespace detail {
+
 inline const ModelText& model_text(const TextCodec& codec);
+
+inline TextFolders text_folders(const fs::path& model, const CodecOptions& options) {
+  std::vector<fs::path> own = options.adapter ? std::vector{*options.adapter, model} : std::vector{model};
+  if (!options.tokenizer) return {std::move(own)};
+  if (is_folder(*options.tokenizer)) return {{*options.tokenizer}};
+  const fs::path beside = options.tokenizer->parent_path();
+  return {has_entry(beside / "tokenizer_config.json") ? std::vector{beside} : own, options.tokenizer};
 }
+
+}  // namespace detail
 
 /// A model's tokenizer, special tokens and chat template. Cheap to copy, and safe to share among threads.
 class TextCodec {
  public:
-  /// Nothing if there is no tokenizer.json. What an `adapter`'s folder has comes before the model's own.
-  static std::optional<TextCodec> open(const fs::path& model, const std::optional<fs::path>& adapter = {}) {
-    const detail::TextFolders folders{adapter ? std::vector{*adapter, model} : std::vector{model}};
-    if (!detail::has_entry(folders / "tokenizer.json")) return std::nullopt;
-    return TextCodec(std::make_shared<const detail::ModelText>(folders));
+  /// Nothing if there is no tokenizer, and the options ask for nothing that needs one.
+  static std::optional<TextCodec> open(const fs::path& model, const CodecOptions& options = {}) {
+    const detail::TextFolders folders = detail::text_folders(model, options);
+    if (folders.tokenizer_file())
+      return TextCodec(
+          std::make_shared<const detail::ModelText>(folders, options.chat_template, options.add_tokens));
+    if (options.tokenizer || options.chat_template || !options.add_tokens.empty())
+      throw InputError(detail::cat(folders.folders.back().string(), ": has no tokenizer.json"));
+    return std::nullopt;
+  }
+
+  /// Older form.
+  static std::optional<TextCodec> open(const fs::path& model, const fs::path& adapter) {
+    return open(model, CodecOptions{.adapter = adapter});
   }
 
   const Tokenizer& tokenizer() const { return text_->tokenizer(); }
+
+  /// The ids of `CodecOptions::add_tokens`, in order and each once.
+  const std::vector<TokenId>& added_ids() const { return text_->added_ids(); }
 
   /// If false, chats go through the plain template that docs/data.md shows.
   bool has_own_template() const { return text_->has_own_template(); }
@@ -52,7 +87,7 @@ class TextCodec {
 
   /// A text to continue, with no template. It starts with one BOS if the tokenizer uses one.
   std::vector<TokenId> encode_text(std::string_view text) const {
-    return text_->encode({std::string(text)}).ids;
+    return text_->encode_piece(text, /*is_first=*/true);
   }
 
   /// The eos token, those that generation_config.json adds, and the template's end-of-turn token.

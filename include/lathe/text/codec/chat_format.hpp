@@ -54,6 +54,7 @@ class ChatFormat {
     if (!study(Json::array(), tokenizer)) study(Json::array({make_message("system", "Help.")}), tokenizer);
     for (const TokenId id : eos_ids)
       if (tokenizer.is_special(id)) closers_.emplace_back(tokenizer.token(id));
+    knows_pretraining_ = shows_pretraining_turn();
   }
 
   const ChatTemplate& chat_template() const { return template_; }
@@ -75,7 +76,24 @@ class ChatFormat {
 
   std::optional<TokenId> end_of_turn() const { return end_of_turn_; }
 
+  /// Whether the template has a rule of its own for the role "pretraining".
+  bool knows_pretraining() const { return knows_pretraining_; }
+
+  /// What ends a text that is not a chat. Empty if the model names no such token.
+  std::string eos_text() const { return defaults_.value("eos_token", ""); }
+
  private:
+  bool shows_pretraining_turn() const {
+    if (template_.source().find("pretraining") == std::string::npos) return false;
+    const std::string text = "4471 9302";
+    const Json chat = {{"messages", Json::array({make_message("pretraining", text)})}};
+    try {
+      return render_on_fixed_day(template_, variables(chat, false)).text.find(text) != std::string::npos;
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+
   /// False if the template refuses `messages` followed by a question and an answer.
   bool study(Json messages, const Tokenizer& tokenizer) {
     constexpr std::string_view question = "4471 9302", answer = "8265 1739";
@@ -118,6 +136,7 @@ class ChatFormat {
   std::string missing_header_;
   std::vector<std::string> closers_;
   std::optional<TokenId> end_of_turn_;
+  bool knows_pretraining_ = false;
 };
 
 }  // namespace lathe::detail

@@ -13,7 +13,9 @@
 #include <lathe/io/json.hpp>
 #include <lathe/text/codec/chat_format.hpp>
 #include <lathe/text/codec/conversation.hpp>
+#include <lathe/text/codec/pretraining.hpp>
 #include <lathe/text/codec/tracer.hpp>
+#include <lathe/text/codec/trained_turns.hpp>
 #include <lathe/text/span.hpp>
 #include <lathe/text/tokenizer.hpp>
 #include <lathe/text/utf8.hpp>
@@ -35,15 +37,39 @@ struct TextLayout {
 
 class ChatLayout {
  public:
-  /// `chat` holds standard "messages". The first `prompt_turns` of them are not trained.
+  /// `chat` holds standard "messages".
+  static TextLayout for_training(const ChatFormat& format, const Tokenizer& tokenizer, const Json& chat,
+                                 TrainedTurns turns) {
+    Json variables = format.variables(chat, false);
+    std::vector<std::string> documents;
+    if (!format.knows_pretraining() && has_pretraining_turn(variables["messages"])) {
+      documents = unroll_pretraining_turns(variables["messages"]);
+      turns.unmask = true;
+    }
+    TextLayout result;
+    if (documents.empty() || !variables["messages"].empty()) {
+      ChatLayout layout(format, tokenizer, std::move(variables));
+      result = layout.lay_out(turns);
+    }
+    if (turns.train_on == TrainOn::last && !documents.empty()) result.trained.clear();
+    for (const std::string& document : documents) {
+      const std::size_t begin = result.text.size();
+      result.text += document.ends_with(format.eos_text()) ? document : document + format.eos_text();
+      if (turns.train_on != TrainOn::last || &document == &documents.back())
+        result.trained.push_back({begin, result.text.size()});
+    }
+    if (!documents.empty())
+      result.findings.push_back({"with a pretraining turn that is trained as plain text",
+                                 "the chat template has no role \"pretraining\", so that turn is trained as "
+                                 "plain text, after any others"});
+    if (turns.train_on == TrainOn::all && !result.text.empty()) result.trained = {{0, result.text.size()}};
+    return result;
+  }
+
+  /// Older form.
   static TextLayout for_training(const ChatFormat& format, const Tokenizer& tokenizer, const Json& chat,
                                  std::size_t prompt_turns) {
-    ChatLayout layout(format, tokenizer, format.variables(chat, false));
-    layout.mark_turns();
-    layout.locate_marks();
-    layout.report_dropped_parts();
-    layout.find_answers(prompt_turns);
-    return std::move(layout.result_);
+    return for_training(format, tokenizer, chat, TrainedTurns{.prompt_turns = prompt_turns});
   }
 
   static TextLayout for_prompt(const ChatFormat& format, const Tokenizer& tokenizer, const Json& chat) {
@@ -58,7 +84,7 @@ class ChatLayout {
   using Side = Tracer::Side;
 
   struct Turn {
-    MarkId begin, end;  // around the visible content; only an assistant's has a `begin`
+    MarkId begin, end;  // around the visible content; an untrained prompt has no `begin`
     MarkId call;        // after the name of the last tool call
   };
 
@@ -68,6 +94,16 @@ class ChatLayout {
         variables_(std::move(variables)),
         tracer_(format.chat_template(), variables_),
         result_{tracer_.rendering().text} {}
+
+  TextLayout lay_out(const TrainedTurns& turns) {
+    std::vector<bool> chosen = choose_turns(variables_["messages"], turns);
+    if (turns.train_on == TrainOn::all) chosen.assign(chosen.size(), false);  // no turn need be found
+    mark_turns(chosen);
+    locate_marks();
+    report_dropped_parts();
+    find_trained_spans(chosen);
+    return std::move(result_);
+  }
 
   void report(std::string kind, std::string text) {
     if (std::ranges::count(result_.findings, kind, &Finding::kind) == 0)
@@ -79,12 +115,12 @@ class ChatLayout {
     return end > 0 ? MarkId(tracer_.add(value.get_ref<std::string&>(), end, Side::after_text)) : std::nullopt;
   }
 
-  void mark_turns() {
+  void mark_turns(const std::vector<bool>& chosen) {
     for (Json& message : variables_["messages"]) {
       Turn& turn = turns_.emplace_back();
       auto& content = message["content"].get_ref<std::string&>();
       turn.end = mark_end(message["content"]);
-      if (turn.end && is_assistant(message))
+      if (turn.end && (is_assistant(message) || chosen[turns_.size() - 1]))
         turn.begin = tracer_.add(content, visible_span(content).begin, Side::before_text);
       if (message.contains("tool_calls"))
         turn.call = mark_end(message["tool_calls"].back()["function"]["name"]);
@@ -123,7 +159,10 @@ class ChatLayout {
   }
 
   void locate_marks() {
-    for (const char* name : {"messages", "tools", "documents"}) mark_special_text(variables_[name]);
+    for (Json& message : variables_["messages"]) {
+      if (!is_pretraining(message)) mark_special_text(message);  // its text spells out role headers
+    }
+    for (const char* name : {"tools", "documents"}) mark_special_text(variables_[name]);
     tracer_.locate_marks();
     for (const auto& [mark, token] : special_marks_) {
       for (const std::size_t byte : tracer_.found(mark)) result_.plain.push_back({byte - 1, byte});
@@ -243,13 +282,23 @@ class ChatLayout {
     if (begin < end) result_.trained.push_back({begin, end});
   }
 
-  void find_answers(std::size_t prompt_turns) {
+  /// The text of a turn that is not the assistant's. Only a pretraining turn has its end trained too.
+  void add_content(std::size_t i) {
+    const std::optional<std::size_t> first = byte_of(turns_[i].begin), last = byte_of(turns_[i].end);
+    if (!first || !last) return;
+    const std::size_t begin = std::max(*first, result_.trained.empty() ? 0 : result_.trained.back().end);
+    const std::size_t end = role(i) == "pretraining" ? answer_end(i, *last).value_or(*last) : *last;
+    if (begin < end) result_.trained.push_back({begin, end});
+  }
+
+  void find_trained_spans(const std::vector<bool>& chosen) {
     MarkId anchor;
     for (std::size_t i = 0; i < turns_.size(); ++i) {
-      const Json& message = variables_["messages"][i];
-      const Json* weight = find_field(message, "weight");
-      if (is_assistant(message) && i >= prompt_turns && (weight == nullptr || *weight != 0))
+      if (chosen[i] && role(i) == "assistant") {
         add_answer(i, anchor, anchor && anchor == turns_[i - 1].end);
+      } else if (chosen[i]) {
+        add_content(i);
+      }
       if (const MarkId last = last_mark(turns_[i])) anchor = last;
     }
   }

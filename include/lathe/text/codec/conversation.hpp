@@ -64,11 +64,12 @@ inline Json field_structure(const Json& value, std::string_view name) {
 
 inline std::string_view standard_role(const Json& role) {
   using Alias = std::pair<std::string_view, std::string_view>;
-  constexpr std::array roles{Alias{"system", "system"},       Alias{"user", "user"},
-                             Alias{"assistant", "assistant"}, Alias{"tool", "tool"},
-                             Alias{"developer", "system"},    Alias{"human", "user"},
-                             Alias{"gpt", "assistant"},       Alias{"model", "assistant"},
-                             Alias{"ipython", "tool"},        Alias{"observation", "tool"}};
+  constexpr std::array roles{Alias{"system", "system"},          Alias{"user", "user"},
+                             Alias{"assistant", "assistant"},    Alias{"tool", "tool"},
+                             Alias{"developer", "system"},       Alias{"human", "user"},
+                             Alias{"gpt", "assistant"},          Alias{"model", "assistant"},
+                             Alias{"ipython", "tool"},           Alias{"observation", "tool"},
+                             Alias{"pretraining", "pretraining"}};
   for (const auto& [name, standard] : roles)
     if (role.is_string() && is_name(role.get_ref<const std::string&>(), name)) return standard;
   std::array<std::string_view, roles.size()> names;
@@ -164,5 +165,12 @@ inline Json make_message(std::string_view role, std::string_view content) {
 }
 
 inline bool is_assistant(const Json& standard_message) { return standard_message["role"] == "assistant"; }
+
+/// InstructLab's role for a text that is trained whole.
+inline bool is_pretraining(const Json& standard_message) { return standard_message["role"] == "pretraining"; }
+
+inline bool has_pretraining_turn(const Json& standard_messages) {
+  return std::any_of(standard_messages.begin(), standard_messages.end(), is_pretraining);
+}
 
 }  // namespace lathe::detail

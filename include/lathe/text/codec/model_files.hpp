@@ -15,6 +15,7 @@
 #include <lathe/core/token.hpp>
 #include <lathe/io/file.hpp>
 #include <lathe/io/json.hpp>
+#include <lathe/io/model_file.hpp>
 #include <lathe/text/span.hpp>
 #include <lathe/text/tokenizer.hpp>
 #include <lathe/text/utf8.hpp>
@@ -28,18 +29,34 @@ inline bool has_entry(const fs::path& path) {
 }
 
 inline JsonFields read_optional_settings(const fs::path& path) {
-  return {has_entry(path) ? read_json(path) : Json::object(), path.string()};
+  return {has_entry(path) ? read_model_json(path) : Json::object(), path.string()};
 }
+
+inline constexpr std::string_view tokenizer_conversion_advice =
+    "to write a tokenizer.json, load it with AutoTokenizer and call save_pretrained() in Python, or name "
+    "another with --tokenizer";
 
 /// An adapter's folder and then its base model's, or a model's alone. Each file comes from the first that has
 /// it.
 struct TextFolders {
   std::vector<fs::path> folders;
+  std::optional<fs::path> named_tokenizer{};  // a file that replaces their tokenizer.json
 
   fs::path operator/(std::string_view file) const {
     const auto found =
         std::ranges::find_if(folders, [&](const fs::path& folder) { return has_entry(folder / file); });
     return (found != folders.end() ? *found : folders.back()) / file;
+  }
+
+  /// A tokenizer.json, or else a vocab.json with its merges, or nothing.
+  std::optional<fs::path> tokenizer_file() const {
+    if (named_tokenizer) return named_tokenizer;
+    if (has_entry(*this / "tokenizer.json")) return *this / "tokenizer.json";
+    if (has_entry(*this / "vocab.json") && has_entry(*this / "merges.txt")) return *this / "vocab.json";
+    if (const fs::path file = *this / "tokenizer.model"; has_entry(file))
+      throw InputError(cat(file.string(), ": is SentencePiece's own format, which lathe does not read; ",
+                           tokenizer_conversion_advice));
+    return std::nullopt;
   }
 };
 
@@ -94,6 +111,8 @@ inline SpecialTokens read_special_tokens(const TextFolders& folder, const JsonFi
     if (!bos.empty() && !names_no_bos && tokenizer.is_special(bos[0]))
       tokens.texts.emplace("bos_token", tokenizer.token(bos[0]));
     if (tokens.eos_ids.empty()) tokens.eos_ids = read_token_ids(settings, "eos_token_id", tokenizer);
+    if (folder.named_tokenizer)  // these ids were meant for another vocabulary
+      std::erase_if(tokens.eos_ids, [&](TokenId id) { return !tokenizer.is_special(id); });
   }
   if (!tokens.eos_ids.empty()) tokens.texts.emplace("eos_token", tokenizer.token(tokens.eos_ids.front()));
   if (tokens.texts.contains("eos_token"))
@@ -114,23 +133,28 @@ inline constexpr const char* default_template = "default";
 inline constexpr const char* tool_template = "tool_use";
 using TemplateSources = std::map<std::string, TemplateSource>;
 
-inline fs::path template_file(const fs::path& folder, const std::string& name) {
-  return name == default_template ? folder / "chat_template.jinja"
-                                  : folder / "additional_chat_templates" / (name + ".jinja");
+/// Within a model's folder. `name` is one of the two above, and never comes from a file.
+inline fs::path template_file(const std::string& name) {
+  return name == default_template ? "chat_template.jinja" : "additional_chat_templates/" + name + ".jinja";
+}
+
+inline TemplateSource template_source(std::string text, const fs::path& path) {
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  if (first_invalid_utf8(text)) throw InputError(cat(path.string(), ": is not UTF-8 text"));
+  return {std::move(text), path.string()};
 }
 
 /// Files of their own override tokenizer_config.json.
 inline TemplateSources read_template_sources(const fs::path& folder) {
   const JsonFields tokenizer_config = read_optional_settings(folder / "tokenizer_config.json");
-  constexpr std::string_view key = "chat_template", byte_order_mark = "\xEF\xBB\xBF";
+  constexpr std::string_view key = "chat_template";
   TemplateSources sources;
   for (const char* name : {default_template, tool_template}) {
-    const fs::path path = template_file(folder, name);
-    if (!has_entry(path)) continue;
-    std::string text = read_file(path);
-    if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
-    if (first_invalid_utf8(text)) throw InputError(cat(path.string(), ": is not UTF-8 text"));
-    if (!text.empty()) sources[name] = {std::move(text), path.string()};
+    const fs::path file = template_file(name);
+    if (!has_entry(folder / file)) continue;
+    TemplateSource source = template_source(read_model_file(folder, file), folder / file);
+    if (!source.text.empty()) sources[name] = std::move(source);
   }
   if (sources.contains(default_template) || !tokenizer_config.has(key)) return sources;
 
