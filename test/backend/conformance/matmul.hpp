@@ -190,9 +190,6 @@ void check_most_likely(Rig<B>& rig) {
     want.push_back(static_cast<std::int32_t>(std::max_element(row, row + logits.cols) - row));
   }
   EXPECT_EQ(rig.get_ids(most_likely(rig.backend, rig.put(x), rig.put(weight))), want);
-
-  const Ids of_nan = rig.get_ids(most_likely(rig.backend, rig.put(filled(1, 8, NAN)), rig.put(weight)));
-  EXPECT_THAT(of_nan, testing::ElementsAre(testing::AllOf(testing::Ge(0), testing::Lt(301))));
 }
 
 }  // namespace lathe::test

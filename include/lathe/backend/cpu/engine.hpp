@@ -82,6 +82,9 @@ class CpuEngine {
   void sort_by_key(std::int32_t* keys, std::int32_t* values, Index count) const {
     stable_sort_by_key(thrust::host, arena(), keys, values, count);
   }
+  void running_sum(std::int32_t* values, Index count) const {
+    running_sum_in_place(thrust::host, arena(), values, count);
+  }
 
   void gemm(const Gemm& gemm) const {
     context_->flops += gemm.flops();

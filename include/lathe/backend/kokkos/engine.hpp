@@ -64,6 +64,7 @@ concept KernelEngine =
       engine.copy_in(memory, memory, count);
       engine.copy_out(memory, memory, count);
       engine.sort_by_key(ids, ids, count);
+      engine.running_sum(ids, count);
       engine.gemm(gemm);
       engine.attention_forward(call);
       engine.attention_backward(call);

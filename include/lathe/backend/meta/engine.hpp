@@ -33,6 +33,7 @@ class MetaEngine {
     if (bytes > 0) std::memset(to, 0, bytes);
   }
   void sort_by_key(std::int32_t* /*keys*/, std::int32_t* /*values*/, Index /*count*/) const {}
+  void running_sum(std::int32_t* /*values*/, Index /*count*/) const {}
   template <class Kernel>
   void launch(const char* /*label*/, Extent /*extent*/, const Kernel& /*kernel*/) const {}
 
