@@ -35,6 +35,7 @@ class MappedFile {
     if (start != MAP_FAILED) {
       owner_ = std::shared_ptr<void>(start, [size](void* mapping) { ::munmap(mapping, size); });
       bytes_ = {static_cast<const char*>(start), size};
+      is_mapped_ = true;
     } else {
       auto copy = std::make_shared<std::string>(file.read_to_end());
       bytes_ = *copy;
@@ -44,9 +45,15 @@ class MappedFile {
 
   std::string_view bytes() const { return bytes_; }
 
+  /// Its pages stay in the system's cache, but no longer count as the process's. The bytes stay readable.
+  void release_pages() const {
+    if (is_mapped_) ::madvise(owner_.get(), bytes_.size(), MADV_DONTNEED);
+  }
+
  private:
   std::shared_ptr<void> owner_;
   std::string_view bytes_;
+  bool is_mapped_ = false;
 };
 
 namespace detail {
