@@ -2,19 +2,24 @@
 // recorded.
 #include <cstdint>
 #include <filesystem>
+#include <span>
 #include <sstream>
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include <boost/crc.hpp>
 #include <gmock/gmock.h>
 
 #include <lathe/io/hub.hpp>
+#include <lathe/text/bpe_trainer.hpp>
 #include <lathe/text/tokenizer.hpp>
 
+#include "support/errors.hpp"
 #include "support/files.hpp"
+#include "text/gguf_vocabulary.hpp"
 #include "text/tokenizer_support.hpp"
 
 namespace lathe::test {
@@ -159,20 +164,106 @@ INSTANTIATE_TEST_SUITE_P(, RealTokenizer,
                          testing::Values("openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"),
                          [](const auto& test) { return test.index == 0 ? "gpt2" : "smollm2"; });
 
-TEST(Gpt2Tokenizer, EqualsLlamaCppsVectors) {
-  LATHE_SKIP_WITHOUT_HUB_MODELS();
-  LATHE_SKIP_WITHOUT_PUBLIC_DATA();
-  const Tokenizer tokenizer = open_real("openai-community/gpt2");
-  const auto folder = public_data("data/tokenizer-vectors");
-  const Texts texts = split(file_text(folder / "ggml-vocab-gpt-2.gguf.inp"), "\n__ggml_vocab_test__\n");
-  const Texts lines = split(file_text(folder / "ggml-vocab-gpt-2.gguf.out"), "\n");
+void expect_vectors(const Tokenizer& tokenizer, const std::string& vocabulary) {
+  const std::string stem = public_data("data/tokenizer-vectors/ggml-vocab-" + vocabulary + ".gguf");
+  const Texts texts = split(file_text(stem + ".inp"), "\n__ggml_vocab_test__\n");
+  const Texts lines = split(file_text(stem + ".out"), "\n");
   ASSERT_GT(texts.size(), 40U);
   ASSERT_EQ(texts.size(), lines.size());
+  const auto rows = tokenizer.encode_batch(texts, {.add_special_tokens = false});
   for (std::size_t i = 0; i < texts.size(); ++i) {
     std::ostringstream ids;
-    for (const TokenId id : tokenizer.encode(texts[i])) ids << ' ' << id;
-    EXPECT_EQ(ids.str(), lines[i]) << texts[i];
+    for (const TokenId id : rows[i]) ids << ' ' << id;
+    EXPECT_EQ(ids.str(), lines[i]) << vocabulary << ": " << texts[i];
   }
+}
+
+TEST(TokenizerVectors, MatchForTheHubsGpt2) {
+  LATHE_SKIP_WITHOUT_HUB_MODELS();
+  LATHE_SKIP_WITHOUT_PUBLIC_DATA();
+  expect_vectors(open_real("openai-community/gpt2"), "gpt-2");
+}
+
+TEST(TokenizerVectors, MatchForEachGgufVocabulary) {
+  LATHE_SKIP_WITHOUT_PUBLIC_DATA();
+  const std::pair<std::string, std::string_view> stages[] = {
+      {"gpt-2", "{}"},
+      {"mpt", R"({"normalizer": {"type": "NFC"}})"},
+      {"refact", R"({"pre_tokenizer": {"type": "Sequence", "pretokenizers": [
+          {"type": "Digits", "individual_digits": true}, {"type": "ByteLevel", "add_prefix_space": false}]}})"},
+      {"llama-spm", R"({"pre_tokenizer": null, "model": {"byte_fallback": true, "unk_token": "<unk>"},
+          "normalizer": {"type": "Sequence", "normalizers": [
+            {"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]}})"}};
+  for (const auto& [vocabulary, patch] : stages) {
+    const auto path = public_data("data/tokenizer-vectors/ggml-vocab-" + vocabulary + ".gguf");
+    expect_vectors(open_tokenizer(gguf_tokenizer_file(path, patch)), vocabulary);
+  }
+}
+
+std::uint32_t crc_of_lines(const Texts& lines) {
+  const std::string text = detail::join(lines, "\n");
+  boost::crc_32_type crc;
+  crc.process_bytes(text.data(), text.size());
+  return crc.checksum();
+}
+
+/// As test/reference/make_trained_bpe.py recorded it.
+void expect_trained_like_the_library(const std::string& name, const Texts& texts) {
+  SCOPED_TRACE(name);
+  const Json expected = tokenizer_fixture("trained").at(name);
+  BpeTrainer trainer({.vocab_size = expected.at("vocab_size").get<std::int64_t>(),
+                      .min_frequency = expected.at("min_frequency").get<std::int64_t>(),
+                      .special_tokens = expected.at("special_tokens").get<Texts>()});
+  trainer.add(texts.back());
+  trainer.add_batch(std::span(texts).first(texts.size() - 1));
+  const Json model = trainer.train().at("model");
+  Texts tokens, merges;
+  for (const auto& entry : model.at("vocab").items()) {
+    ASSERT_EQ(entry.value(), tokens.size());
+    tokens.push_back(entry.key());
+  }
+  for (const Json& pair : model.at("merges")) merges.push_back(detail::join(pair.get<Texts>(), " "));
+  EXPECT_EQ(tokens.size(), expected.at("size"));
+  EXPECT_EQ(crc_of_lines(tokens), expected.at("tokens_crc"));
+  EXPECT_EQ(crc_of_lines(merges), expected.at("merges_crc"));
+}
+
+TEST(BpeTrainer, LearnsWhatTheLibraryLearns) {
+  const Json cases = tokenizer_fixture("trained");
+  const auto corpus = tokenizer_fixture("texts").at("corpus").get<std::string>();
+  expect_trained_like_the_library("corpus", {corpus});
+  expect_trained_like_the_library("frequent_pairs", {corpus});
+  expect_trained_like_the_library("runs", cases.at("runs").at("texts").get<Texts>());
+  expect_trained_like_the_library("random",
+                                  random_texts(cases.at("random").at("random_texts").get<std::size_t>()));
+}
+
+TEST(BpeTrainer, LearnsWhatTheLibraryLearnsFromShakespeare) {
+  LATHE_SKIP_WITHOUT_PUBLIC_DATA();
+  expect_trained_like_the_library("shakespeare", {file_text(public_data("data/tinyshakespeare.txt"))});
+}
+
+TEST(BpeTrainer, SavesATokenizerThatSpellsAnyText) {
+  BpeTrainer trainer({.vocab_size = 300, .special_tokens = {"<end>", "<pad>"}});
+  trainer.add_batch(random_texts(100));
+  const TempDir folder;
+  EXPECT_EQ(trainer.save(folder / "new"), 300);
+  EXPECT_EQ(read_json(folder / "new/tokenizer_config.json").at("eos_token"), "<end>");
+  const Tokenizer tokenizer = Tokenizer::open(folder / "new/tokenizer.json");
+  EXPECT_EQ(tokenizer.size(), 300);
+  EXPECT_THAT(tokenizer.encode("<pad><end>"), testing::ElementsAre(1, 0));
+  for (const std::string& text : random_texts(300)) ASSERT_EQ(tokenizer.decode(tokenizer.encode(text)), text);
+}
+
+TEST(BpeTrainer, RefusesWhatCannotGiveATokenizer) {
+  const auto making = [](const BpeOptions& options) { return [options] { return BpeTrainer(options); }; };
+  EXPECT_THAT(making({.vocab_size = 256}), refuses_with("vocab_size", "from 257"));
+  EXPECT_THAT(making({.min_frequency = -1}), refuses_with("min_frequency"));
+  EXPECT_THAT(making({.special_tokens = {}}), refuses_with("special token"));
+  EXPECT_THAT(making({.special_tokens = {"<a>", "<b>", "<a>"}}), refuses_with("<a>", "twice"));
+  EXPECT_THAT(making({.special_tokens = {""}}), refuses_with("cannot be added"));
+  EXPECT_THAT([] { BpeTrainer().add("caf\xE9"); }, refuses_with("not UTF-8 at byte 3"));
+  EXPECT_THAT([] { BpeTrainer().train(); }, refuses_with("no text"));
 }
 
 }  // namespace

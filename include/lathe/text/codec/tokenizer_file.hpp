@@ -107,9 +107,7 @@ struct TokenizerFile {
     Json& added = file["added_tokens"];
     const std::size_t known = added.size();
     for (const std::string& token : tokens) {
-      if (token.empty() || token.size() > max_added_token_bytes || first_invalid_utf8(token))
-        throw InputError(cat("the token ", describe_json(token), " cannot be added: it must be 1 to ",
-                             max_added_token_bytes, " bytes of UTF-8"));
+      require_fit_to_add(token);
       const auto has_it = [&](const Json& entry) { return entry["content"] == token; };
       if (std::none_of(added.begin(), added.end(), has_it)) added.push_back(special_token_entry(token, 0));
     }

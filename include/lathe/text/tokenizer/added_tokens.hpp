@@ -28,6 +28,13 @@ namespace lathe::detail {
 /// Bounds the work of finding added tokens, for each byte of text.
 inline constexpr std::size_t max_added_token_bytes = 1024;
 
+/// For a token that the user asks for.
+inline void require_fit_to_add(const std::string& token) {
+  if (token.empty() || token.size() > max_added_token_bytes || first_invalid_utf8(token))
+    throw InputError(cat("the token ", describe_json(token), " cannot be added: it must be 1 to ",
+                         max_added_token_bytes, " bytes of UTF-8"));
+}
+
 /// Where the white space that starts at `from` ends.
 inline std::size_t skip_spaces(std::string_view text, std::size_t from) {
   while (from < text.size()) {

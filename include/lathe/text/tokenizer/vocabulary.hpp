@@ -17,6 +17,14 @@ namespace lathe::detail {
 /// Ids lie below this.
 inline constexpr TokenId max_vocabulary_size = 1 << 22;
 
+struct TextHash : std::hash<std::string_view> {
+  using is_transparent = void;
+};
+
+/// It can be searched for a string view.
+template <class Value>
+using TextMap = std::unordered_map<std::string, Value, TextHash, std::equal_to<>>;
+
 class Vocabulary {
  public:
   Vocabulary() = default;
@@ -43,11 +51,7 @@ class Vocabulary {
   TokenId end_id() const { return static_cast<TokenId>(tokens_.size()); }
 
  private:
-  struct Hash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
-
-  std::unordered_map<std::string, TokenId, Hash, std::equal_to<>> ids_;
+  TextMap<TokenId> ids_;
   std::vector<const std::string*> tokens_;
 };
 
