@@ -19,6 +19,7 @@ struct ReadOptions {
   std::optional<DataFormat> data_format{};  ///< by default, from the file's name and content
   bool line_by_line = false;                ///< each line of plain text is a row
   std::vector<std::string> columns{};       ///< "prompt=Frage" reads the column Frage as `prompt`
+  std::string encoding{};  ///< of files with no byte order mark, if not UTF-8: "windows-1252"
 };
 
 }  // namespace lathe
