@@ -176,6 +176,19 @@ TEST(Attention, WithGroupedHeadsAndDropout) {
   }
 }
 
+TEST(Attention, InAWindowWithAlibiInBothForms) {
+  for (const AttentionImpl impl : {AttentionImpl::flash, AttentionImpl::plain}) {
+    EXPECT_TRUE(has_right_gradients({rows, rows, rows}, [&](Step& pass, const Values& in) {
+      return ops::attention(pass, in[0], in[1], in[2], {2, 2, 2, 0.7F, 2, 3, impl}, 0.3F);
+    }));
+  }
+}
+
+TEST(Clamp, PassesOnlyTheGradientOfWhatItLeaves) {
+  EXPECT_TRUE(has_right_gradients(
+      {rows}, [](Step& pass, const Values& in) { return ops::clamp(pass, in[0], 0.5F); }));
+}
+
 TEST(Attention, OfOneValueWithItself) {
   EXPECT_TRUE(has_right_gradients({rows}, [](Step& pass, const Values& in) {
     return ops::attention(pass, in[0], in[0], in[0], {2, 2, 2, 0.7F});

@@ -102,6 +102,10 @@ std::size_t digest_of_sums() {
   const auto head = head_backward(b, x, weight, ids, rig.put(rig.random(403, 1)), {}, true);
 
   std::vector results{attended.out, d.q, d.k, d.v, head.log_probs, head.x, head.weight};
+  const AttentionSpec near{1, 1, 90, 0.2F, 60, 8};  // few heads, so the backward pass splits them
+  const auto nearby = attention_forward(b, near, sequences, {}, {x, x, x});
+  const auto d_near = attention_backward(b, near, sequences, {}, {x, x, x}, nearby, x);
+  results.insert(results.end(), {nearby.out, d_near.q, d_near.k, d_near.v});
   for (const Index rows : {1, 5, 131}) {
     results.push_back(matmul(b, {{rig.put(rig.random(rows, 701)), weight}}, {0.3F, gain}));
     results.push_back(matmul(b, {{rig.put(rig.random(rows, 90)), weight, detail::Transposed::right}}));

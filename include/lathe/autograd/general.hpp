@@ -22,7 +22,7 @@ Var<B> add(Tape<B>& tape, Var<B> x, const Var<B>& y, float factor = 1) {
 
 template <Backend B>
 Var<B> scale(Tape<B>& tape, const Var<B>& x, float factor) {
-  return add(tape, Var<B>{}, x, factor);
+  return factor == 1 ? x : add(tape, Var<B>{}, x, factor);
 }
 
 /// Element by element, for one shape.
@@ -35,6 +35,17 @@ Var<B> multiply(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
                                                                                     const Tensor& d) {
         d_x.update([&](Tensor total) { return multiply_add(backend, d, right.get(), std::move(total)); });
         d_y.update([&](Tensor total) { return multiply_add(backend, d, left.get(), std::move(total)); });
+      });
+}
+
+/// Keeps each element within ±limit.
+template <Backend B>
+Var<B> clamp(Tape<B>& tape, const Var<B>& x, float limit) {
+  using Tensor = typename B::Tensor;
+  return tape.record(
+      clamp_forward(tape.backend(), x.value(), limit), tape.follows(x),
+      [limit, input = x.saved(), d_x = x.gradient()](const B& backend, const Tensor& d) mutable {
+        d_x.add(backend, clamp_backward(backend, input.take(), limit, d));
       });
 }
 
@@ -106,15 +117,20 @@ Var<B> concat(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
 }
 
 /// Row n is row ids[n] of `table`, in the back end's element. Ids may repeat, and each must be a row of the
-/// table.
+/// table. The row `padding`, if there is one, gets no gradient from here.
 template <Backend B>
-Var<B> gather(Tape<B>& tape, const Var<B>& table, const typename B::Tensor& ids) {
+Var<B> gather(Tape<B>& tape, const Var<B>& table, const typename B::Tensor& ids, Index padding = -1) {
   using Tensor = typename B::Tensor;
-  return tape.record(
-      gather_rows(tape.backend(), table.value(), ids), tape.follows(table),
-      [ids, rows = table.shape().rows(), d_table = table.gradient()](const B& backend, const Tensor& d) {
-        d_table.update([&](Tensor total) { return scatter_rows(backend, d, ids, rows, std::move(total)); });
-      });
+  return tape.record(gather_rows(tape.backend(), table.value(), ids), tape.follows(table),
+                     [ids, padding, rows = table.shape().rows(), d_table = table.gradient()](
+                         const B& backend, const Tensor& d) {
+                       d_table.update([&](Tensor total) {
+                         if (d_table.rows())
+                           return scatter_to_chosen(backend, d, ids, d_table.rows(), std::move(total),
+                                                    padding);
+                         return scatter_rows(backend, d, ids, rows, std::move(total), padding);
+                       });
+                     });
 }
 
 }  // namespace lathe::ops

@@ -24,8 +24,10 @@ struct HeadDerivative {
 
   /// Returns the log-probabilities, which it has to compute anyway.
   Tensor operator()(const B& backend, const Tensor& d_log_probs) const {
-    auto d = head_backward(backend, x.get(), weight.get(), targets, d_log_probs, d_weight.take(),
-                           static_cast<bool>(d_weight));
+    auto d = d_weight.rows() ? head_backward_to_chosen(backend, x.get(), weight.get(), targets, d_log_probs,
+                                                       d_weight.rows(), d_weight.take())
+                             : head_backward(backend, x.get(), weight.get(), targets, d_log_probs,
+                                             d_weight.take(), static_cast<bool>(d_weight));
     d_x.add(backend, std::move(d.x));
     d_weight.add(backend, std::move(d.weight));
     return d.log_probs;

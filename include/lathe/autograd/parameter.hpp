@@ -1,6 +1,7 @@
 // A model's weight, which outlives the tape.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -27,6 +28,7 @@ class Parameter {
   void set_value(Tensor value) const {
     detail::require_equal("a parameter's value must have its shape", shape(), value.shape());
     state_->value = std::move(value);
+    if (state_->on_change) state_->on_change(state_->value);
   }
 
   bool trainable() const { return static_cast<bool>(state_->gradient); }
@@ -35,12 +37,25 @@ class Parameter {
   }
   const Gradient<B>& gradient() const { return state_->gradient; }
 
+  /// Freezes this table, and has `rows` (K, C) stand for its rows `ids`: their gradient goes there, and each
+  /// value that `rows` is given is written into the table.
+  void train_only_rows(const B& backend, const Tensor& ids, const Parameter& rows) const {
+    set_trainable(false);
+    state_->rows = rows.state_;
+    state_->row_ids = ids;
+    rows.state_->on_change = [backend, ids, weak = std::weak_ptr(state_)](const Tensor& value) {
+      if (const auto table = weak.lock())
+        table->value = put_rows(backend, std::move(table->value), ids, value);
+    };
+  }
+
   /// For use in ops. The tape keeps this handle, never the tensor, and asks for the value when it needs it.
   Var<B> var() const {
     if (!state_) return {};
     if (!state_->value)
       throw Error(detail::cat("a parameter of shape ", shape(), " is used before it has a value"));
-    return Var<B>(value(), gradient()).remade_by([self = *this] { return self.value(); });
+    return Var<B>(value(), state_->rows ? state_->rows->gradient.of_rows(state_->row_ids) : gradient())
+        .remade_by([self = *this] { return self.value(); });
   }
 
  private:
@@ -48,6 +63,9 @@ class Parameter {
     Shape shape;
     Tensor value{};
     Gradient<B> gradient = Gradient<B>::wanted();
+    std::shared_ptr<State> rows{};  // of a table that trains only those
+    Tensor row_ids{};
+    std::function<void(const Tensor&)> on_change{};
   };
 
   std::shared_ptr<State> state_;

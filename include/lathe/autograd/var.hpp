@@ -24,6 +24,17 @@ class Gradient {
     return gradient;
   }
 
+  /// This (K, C) gradient, as that of a table of which only the rows `ids` train. Only `gather` and the head
+  /// take such a one.
+  Gradient of_rows(Tensor ids) const {
+    Gradient gradient = *this;
+    if (sum_) gradient.rows_ = std::move(ids);
+    return gradient;
+  }
+
+  /// Empty, unless it came from `of_rows`.
+  const Tensor& rows() const { return rows_; }
+
   explicit operator bool() const { return sum_ != nullptr; }
   Element element() const { return element_; }
 
@@ -45,6 +56,7 @@ class Gradient {
 
  private:
   std::shared_ptr<Tensor> sum_;
+  Tensor rows_;
   Element element_ = Element::f32;
 };
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <array>
+#include <bit>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -20,6 +22,7 @@ enum class Axis { rows, cols };
 struct NormSpec {
   float epsilon = 1e-6F;
   bool centered = false;  ///< subtracts the mean: LayerNorm, not RMSNorm
+  Index groups = 1;       ///< equal parts of a row, such as heads, that are normalised apart with one gain
 };
 
 enum class AttentionImpl {
@@ -34,11 +37,27 @@ struct AttentionSpec {
   Index kv_heads = 1;  ///< divides `heads`
   Index head_size = 1;
   float scale = 1;
+  Index window = 0;          ///< a query sees only so many keys, its own among them; 0 is no limit
+  float alibi_bias_max = 0;  ///< ALiBi's least slope is about 2 to minus this power; 0 is no ALiBi
+  AttentionImpl impl = AttentionImpl::flash;
 };
 
 namespace detail {
 
-/// One sequence of a batch. Its query i sees the keys [key_begin, key_begin + past + i].
+LATHE_HOST_DEVICE constexpr Index first_key_seen(const AttentionSpec& spec, Index position) {
+  return spec.window > 0 && position >= spec.window ? position + 1 - spec.window : 0;
+}
+
+/// What a head's scores lose for each token between the key and the query. As in MPT, the slopes are made for
+/// a power of two of heads, and fewer heads take the even ones first.
+inline float alibi_slope(const AttentionSpec& spec, Index head) {
+  if (spec.alibi_bias_max == 0) return 0;
+  const auto all = static_cast<Index>(std::bit_ceil(static_cast<std::uint64_t>(spec.heads)));
+  const Index number = all == spec.heads ? head + 1 : head < all / 2 ? 2 * head + 2 : 2 * head - all + 1;
+  return std::exp2(-spec.alibi_bias_max * static_cast<float>(number) / static_cast<float>(all));
+}
+
+/// One sequence of a batch. With no window, its query i sees the keys [key_begin, key_begin + past + i].
 struct Sequence {
   Index begin = 0;
   Index length = 0;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "backend/conformance/rig.hpp"
@@ -33,6 +34,16 @@ struct AttentionReference {
   Matrix out{q.rows, q.cols}, log_totals{q.rows, spec.heads};
   Matrix d_q{q.rows, q.cols}, d_k{k.rows, k.cols}, d_v{k.rows, k.cols};
 
+  /// The slopes for a power of two of heads; for fewer, the second, fourth and so on, and then the others.
+  double slope(Index head) const {
+    Index all = 1;
+    while (all < spec.heads) all *= 2;
+    std::vector<Index> numbers(all);
+    std::iota(numbers.begin(), numbers.end(), 1);
+    if (all != spec.heads) std::ranges::sort(numbers, {}, [](Index k) { return std::pair(k % 2, k); });
+    return spec.alibi_bias_max == 0 ? 0 : std::pow(2, -double{spec.alibi_bias_max} * numbers[head] / all);
+  }
+
   void attend(Index token, Index head, Index first_key, Index keys, const Keep& keep) {
     const Index size = spec.head_size;
     const auto of_query = [&](Matrix& x) { return &x(token, head * size); };
@@ -50,9 +61,12 @@ struct AttentionReference {
 
     std::vector<double> p(keys), d_p(keys);
     double total = 0, mean_d_p = 0;
-    for (Index j = 0; j < keys; ++j) total += p[j] = std::exp(spec.scale * dot(of_query(q), of_key(k, j)));
+    const Index oldest = spec.window == 0 ? 0 : std::max<Index>(keys - spec.window, 0);
+    const double per_token = slope(head);
+    for (Index j = oldest; j < keys; ++j)
+      total += p[j] = std::exp(spec.scale * dot(of_query(q), of_key(k, j)) - per_token * (keys - 1 - j));
     log_totals(token, head) = std::log(total);
-    for (Index j = 0; j < keys; ++j) {
+    for (Index j = oldest; j < keys; ++j) {
       const double factor = keep ? keep(token, head, j) : 1;
       p[j] /= total;
       add(of_query(out), p[j] * factor, of_key(v, j));
@@ -60,7 +74,7 @@ struct AttentionReference {
       d_p[j] = factor * dot(of_query(d_out), of_key(v, j));
       mean_d_p += p[j] * d_p[j];
     }
-    for (Index j = 0; j < keys; ++j) {
+    for (Index j = oldest; j < keys; ++j) {
       const double d_score = spec.scale * p[j] * (d_p[j] - mean_d_p);
       add(of_query(d_q), d_score, of_key(k, j));
       add(of_key(d_k, j), d_score, of_query(q));
@@ -68,10 +82,10 @@ struct AttentionReference {
   }
 };
 
-/// Checks the backward pass too, unless `spare_keys` or a past make it a cache's.
+/// Checks both forms, and the backward pass too, unless `spare_keys` or a past make it a cache's.
 template <Backend B>
-void expect_attention(Rig<B>& rig, const AttentionSpec& spec, const Sequences& sequences,
-                      Index spare_keys = 0, const detail::Noise<typename B::Tensor>& noise = {},
+void expect_attention(Rig<B>& rig, AttentionSpec spec, const Sequences& sequences, Index spare_keys = 0,
+                      const detail::Noise<typename B::Tensor>& noise = {},
                       const AttentionReference::Keep& keep = {}) {
   const detail::Sequence& last = sequences.back();
   const Index rows = last.begin + last.length;
@@ -79,7 +93,7 @@ void expect_attention(Rig<B>& rig, const AttentionSpec& spec, const Sequences& s
   const Index width = spec.heads * spec.head_size;
   const Index key_width = spec.kv_heads * spec.head_size;
   SCOPED_TRACE(detail::cat(rows, " queries, ", keys, " keys, heads ",
-                           Shape{spec.heads, spec.kv_heads, spec.head_size}));
+                           Shape{spec.heads, spec.kv_heads, spec.head_size}, ", window ", spec.window));
   AttentionReference want{spec, rig.random(rows, width), rig.random(keys, key_width),
                           rig.random(keys, key_width), rig.random(rows, width)};
   for (const detail::Sequence& sequence : sequences) {
@@ -93,17 +107,21 @@ void expect_attention(Rig<B>& rig, const AttentionSpec& spec, const Sequences& s
   // A score's rounding error grows with the scale, and so does the gradient of a given error.
   const double tolerance = 1e-5 * std::max(1.0F, spec.scale * spec.scale / 16);
   const detail::Qkv<typename B::Tensor> in{rig.put(want.q), rig.put(want.k), rig.put(want.v)};
-  const auto result = attention_forward(rig.backend, spec, sequences, noise, in);
-  // In 16 bits the weights may be rounded, and the backward pass starts from the rounded result.
-  EXPECT_EQ(result.out.element(), rig.element);
-  EXPECT_TRUE(rig.near(result.out, want.out, tolerance + rig.rounding()));
-  EXPECT_TRUE(rig.near(result.log_totals, want.log_totals, tolerance));
-  if (keys != rows) return;
-  const auto d = attention_backward(rig.backend, spec, sequences, noise, in, result, rig.put(want.d_out));
-  const double through_scores = tolerance + 2 * rig.rounding() * std::max(1.0F, spec.scale);
-  EXPECT_TRUE(rig.near(d.q, want.d_q, through_scores));
-  EXPECT_TRUE(rig.near(d.k, want.d_k, through_scores));
-  EXPECT_TRUE(rig.near(d.v, want.d_v, tolerance + 2 * rig.rounding()));
+  for (const AttentionImpl impl : {AttentionImpl::flash, AttentionImpl::plain}) {
+    SCOPED_TRACE(impl == AttentionImpl::flash ? "flash" : "plain");
+    spec.impl = impl;
+    const auto result = attention_forward(rig.backend, spec, sequences, noise, in);
+    // In 16 bits the weights may be rounded, and the backward pass starts from the rounded result.
+    EXPECT_EQ(result.out.element(), rig.element);
+    EXPECT_TRUE(rig.near(result.out, want.out, tolerance + rig.rounding()));
+    EXPECT_TRUE(rig.near(result.log_totals, want.log_totals, tolerance));
+    if (keys != rows) continue;
+    const auto d = attention_backward(rig.backend, spec, sequences, noise, in, result, rig.put(want.d_out));
+    const double through_scores = tolerance + 2 * rig.rounding() * std::max(1.0F, spec.scale);
+    EXPECT_TRUE(rig.near(d.q, want.d_q, through_scores));
+    EXPECT_TRUE(rig.near(d.k, want.d_k, through_scores));
+    EXPECT_TRUE(rig.near(d.v, want.d_v, tolerance + 2 * rig.rounding()));
+  }
 }
 
 template <Backend B>
@@ -116,6 +134,30 @@ void check_attention(Rig<B>& rig) {
   expect_attention(rig, {1, 1, 7, 1}, back_to_back({288, 289}));
   expect_attention(rig, {2, 1, 3, 2}, back_to_back({5, 613}));
   expect_attention(rig, {1, 1, 6, 50}, back_to_back({300}));  // the scores' exponentials overflow fp32
+}
+
+/// Windows that end just before, at and after the edges of tiles, and one that leaves whole blocks behind.
+template <Backend B>
+void check_attention_in_a_window(Rig<B>& rig) {
+  for (const Index window : {1, 2, 17, 96})
+    expect_attention(rig, {2, 1, 5, 0.9F, window}, back_to_back({3, 0, 111, 17, 18}));
+  for (const Index window : {1, 2, 50, 288, 289, 290})
+    expect_attention(rig, {1, 1, 3, 2, window}, back_to_back({window < 288 ? 610 : 580}));
+  expect_attention(rig, {4, 2, 2, 1, 30}, back_to_back({330, 5, 1}));  // heads to spare, so tall tasks
+  for (const Index past : {0, 3, 4, 287, 291, 600}) {
+    for (const Index length : {1, 50}) expect_attention(rig, {2, 1, 9, 0.7F, 4}, {{0, length, 0, past}}, 3);
+  }
+  expect_attention(rig, {2, 2, 9, 0.7F, 7}, {{0, 2, 0, 5}, {2, 3, 20, 311}});
+}
+
+template <Backend B>
+void check_attention_with_alibi(Rig<B>& rig) {
+  for (const Index heads : {1, 3, 4, 6})
+    expect_attention(rig, {heads, heads, 5, 0.9F, 0, 8}, back_to_back({3, 0, 41, 1}));
+  expect_attention(rig, {2, 1, 3, 2, 0, 16}, back_to_back({5, 310}));
+  expect_attention(rig, {1, 1, 3, 2, 0, 1}, back_to_back({310}));  // far keys' weights underflow
+  expect_attention(rig, {2, 1, 3, 2, 40, 8}, back_to_back({340}));
+  expect_attention(rig, {3, 1, 9, 0.7F, 0, 8}, {{0, 1, 0, 5}, {1, 30, 20, 280}});
 }
 
 /// A token alone gives its value's gradient just what arrives, so all that is left is the sum over a group.
@@ -168,9 +210,11 @@ void check_attention_with_dropout(Rig<B>& rig) {
   EXPECT_NEAR(first_drops / scores, rate, 0.01);
   EXPECT_NEAR(both_drop / scores, rate * rate, 0.01) << "heads must drop independently";
 
-  expect_attention(rig, {heads, 1, 5, 0.8F}, sequences, 0, noise, [&](Index token, Index head, Index key) {
+  const auto keep = [&](Index token, Index head, Index key) {
     return kept(token, head, key) ? 1 / (1.0 - rate) : 0;
-  });
+  };
+  expect_attention(rig, {heads, 1, 5, 0.8F}, sequences, 0, noise, keep);
+  expect_attention(rig, {heads, 1, 5, 0.8F, 7, 8}, sequences, 0, noise, keep);
 }
 
 template <Backend B>

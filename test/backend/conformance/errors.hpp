@@ -45,6 +45,10 @@ void check_shape_errors(Rig<B>& rig) {
             "multiply: y must have x's shape ((2, 4)), got (3, 5)");
   EXPECT_EQ(error_of([&] { norm_forward(b, {}, x, y, {}); }),
             "norm: the gain's length must be x's width (4), got 15");
+  EXPECT_EQ(error_of([&] { norm_forward(b, {.groups = 3}, x, y, {}); }),
+            "norm: the groups must divide x's width (4), got 3");
+  EXPECT_EQ(error_of([&] { put_rows(b, y, two_ids, x); }),
+            "put_rows: there must be a row for each id ((2, 5)), got (2, 4)");
   EXPECT_EQ(error_of([&] { activation_forward(b, Activation::silu, x, y); }),
             "activation: the multiplier must have x's shape ((2, 4)), got (3, 5)");
   EXPECT_EQ(error_of([&] { apply_dropout(b, {0.5F, three_ids}, x); }),

@@ -176,6 +176,17 @@ void check_head(Rig<B>& rig) {
     EXPECT_FALSE(frozen.weight);
     rig.expect_sum(product(d_logits.transposed(), x), Element::f32, tolerance + 2 * rig.rounding() * c.spread,
                    [&](Tensor addend) { return backward(std::move(addend), true).weight; });
+
+    if (c.vocabulary == 1) continue;
+    const Ids chosen{static_cast<std::int32_t>(c.vocabulary - 1), 0, 4};
+    const auto to_chosen = [&](Tensor addend) {
+      return head_backward_to_chosen(rig.backend, rig.put(x), rig.put(weight, c.element), rig.put(targets),
+                                     rig.put_f32(d_out), rig.put(chosen), std::move(addend));
+    };
+    EXPECT_TRUE(rig.near(to_chosen({}).x, rig.get(frozen.x), 0));
+    const Matrix d_chosen(3, c.rows, [&](Index k, Index i) { return d_logits(i, chosen[k]); });
+    rig.expect_sum(product(d_chosen, x), Element::f32, tolerance + 2 * rig.rounding() * c.spread,
+                   [&](Tensor addend) { return to_chosen(std::move(addend)).weight; });
   }
 }
 

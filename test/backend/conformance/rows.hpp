@@ -60,7 +60,65 @@ void check_gather_and_scatter(Rig<B>& rig) {
     rig.expect_sum(product(picks.transposed(), x), Element::f32, 2e-5, [&](typename B::Tensor addend) {
       return scatter_rows(rig.backend, rig.put(x), rig.put(ids), table_rows, std::move(addend));
     });
+    if (ids.empty()) continue;
+    const Matrix kept(table_rows, 1, [&](Index v, Index) { return v == ids.back() ? 0 : 1; });
+    EXPECT_TRUE(rig.near(scatter_rows(rig.backend, rig.put(x), rig.put(ids), table_rows, {}, ids.back()),
+                         product(picks.transposed(), x) * kept, 2e-5));
   }
+}
+
+template <Backend B>
+void check_chosen_rows(Rig<B>& rig) {
+  const Ids chosen{6, 0, 3}, ids = rig.random_ids(40, 7);
+  const Matrix table = rig.random(7, 19), rows = rig.random(3, 19), x = rig.random(40, 19);
+  Matrix want = table;
+  for (Index i = 0; i < rows.rows * rows.cols; ++i) want(chosen[i / 19], i % 19) = rows.values[i];
+  const auto shared = rig.put(table);
+  EXPECT_TRUE(rig.near(put_rows(rig.backend, shared, rig.put(chosen), rig.put_f32(rows)), want, 0));
+  EXPECT_TRUE(rig.near(shared, table, 0)) << "a shared table was overwritten";
+
+  for (const Index skipped : {-1, 3}) {
+    const Matrix picks(3, 40, [&](Index k, Index n) { return ids[n] == chosen[k] && ids[n] != skipped; });
+    rig.expect_sum(product(picks, x), Element::f32, 2e-6, [&](typename B::Tensor addend) {
+      return scatter_to_chosen(rig.backend, rig.put(x), rig.put(ids), rig.put(chosen), std::move(addend),
+                               skipped);
+    });
+  }
+}
+
+template <Backend B>
+void check_clamp(Rig<B>& rig) {
+  constexpr float limit = 0.5F;
+  Matrix x = rig.random(9, 43);
+  x(0, 0) = limit;  // which passes its gradient on, as in PyTorch
+  const Matrix d_y = rig.random(9, 43);
+  const auto shared = rig.put(x);
+  EXPECT_TRUE(rig.near(clamp_forward(rig.backend, shared, limit),
+                       x.map([&](double v) { return std::clamp<double>(v, -limit, limit); }), 0));
+  const Matrix d_x = d_y * x.map([&](double v) { return std::abs(v) <= limit; });
+  EXPECT_TRUE(rig.near(clamp_backward(rig.backend, shared, limit, rig.put(d_y)), d_x, 0));
+  EXPECT_TRUE(rig.near(clamp_backward(rig.backend, rig.put(x), limit, rig.put(d_y)), d_x, 0));
+  EXPECT_TRUE(rig.near(shared, x, 0));
+  EXPECT_TRUE(std::isnan(rig.get(clamp_forward(rig.backend, rig.put(filled(1, 1, NAN)), limit))(0, 0)));
+}
+
+/// Each group must come out as it does in a row of its own, which check_norm has checked.
+template <Backend B>
+void check_norm_of_groups(Rig<B>& rig) {
+  constexpr Index rows = 5, groups = 3, size = 7;
+  const NormSpec apart{0.01F}, together{0.01F, false, groups};
+  const auto side_by_side = [&](const Matrix& m) {
+    return Matrix(rows, groups * size, [&](Index i, Index j) { return m.values[i * groups * size + j]; });
+  };
+  const Matrix x = rig.random(rows * groups, size), d_y = rig.random(rows * groups, size);
+  const auto gain = rig.put_f32(rig.random(1, size));
+  const auto wide_x = rig.put(side_by_side(x)), wide_d_y = rig.put(side_by_side(d_y));
+  EXPECT_TRUE(rig.near(norm_forward(rig.backend, together, wide_x, gain, {}),
+                       side_by_side(rig.get(norm_forward(rig.backend, apart, rig.put(x), gain, {}))), 0));
+  const auto want = norm_backward(rig.backend, apart, rig.put(x), gain, rig.put(d_y), {}, true);
+  const auto got = norm_backward(rig.backend, together, wide_x, gain, wide_d_y, {}, true);
+  EXPECT_TRUE(rig.near(got.x, side_by_side(rig.get(want.x)), 0));
+  EXPECT_TRUE(rig.near(got.gain, rig.get(want.gain), 0));
 }
 
 template <Backend B>

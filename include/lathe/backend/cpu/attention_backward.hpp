@@ -33,6 +33,7 @@ class HeadBackward {
   void run() const {
     const HeadTask& task = head_.task();
     find_expected();
+    if (task.sums_queries) head_.start_query_sums(d_queries_);
     for (Index key = task.first_key; key < task.key_end; key += key_block)
       differentiate_block(key, std::min(key_block, task.key_end - key));
     if (task.sums_queries) head_.store(d_queries_, task.first, task.end - task.first, call_.d_q);
@@ -72,6 +73,7 @@ class HeadBackward {
     head_.for_each_tile(key, [&](const ScoreTile& tile) {
       const MatrixRef q = head_.at(call_.q, tile.query), d_out = head_.at(call_.d_out, tile.query);
       head_.score(tile, q, keys_transposed, call_.spec.scale, scores_);
+      head_.add_bias(tile, scores_);
       head_.score(tile, d_out, values_transposed, 1, d_scores_);
       context_.vectorised([&]() LATHE_INLINE_LAMBDA {
         for (Index row = 0; row < tile.rows; ++row) differentiate_softmax(tile, row);
@@ -131,9 +133,10 @@ inline std::vector<HeadTask> backward_tasks(const AttentionCall& call) {
   std::vector<HeadTask> tasks = tasks_by_query(call, query_tile);
   for (HeadTask& task : tasks) task.sums_keys = false;
   for (const HeadTask& head : heads) {
-    for (Index key = 0; key < head.end; key += key_block)
-      tasks.push_back(
-          {head.sequence, head.head, key, head.end, key, std::min(key + key_block, head.end), false, true});
+    for (Index key = 0; key < head.end; key += key_block) {
+      tasks.push_back({head.sequence, head.head, key, queries_end(call.spec, head.sequence, key, head.end),
+                       key, std::min(key + key_block, head.end), false, true});
+    }
   }
   return tasks;
 }

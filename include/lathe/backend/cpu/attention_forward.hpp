@@ -27,12 +27,14 @@ class HeadForward {
     const Index size = head_.size();
     std::fill_n(peaks_, task.end - task.first, minus_infinity);
     std::fill_n(totals_, task.end - task.first, 0.0F);
-    for (Index key = 0; key < task.key_end; key += key_block) {
+    head_.start_query_sums(sums_);
+    for (Index key = task.first_key; key < task.key_end; key += key_block) {
       const Index count = std::min(key_block, task.key_end - key);
       const Panels keys = head_.pack(head_.keys(call_.k, key).transposed(), size, count, keys_);
       const Panels values = head_.pack(head_.keys(call_.v, key), count, size, values_);
       head_.for_each_tile(key, [&](const ScoreTile& tile) {
         head_.score(tile, head_.at(call_.q, tile.query), keys, call_.spec.scale, scores_);
+        head_.add_bias(tile, scores_);
         context_.vectorised([&]() LATHE_INLINE_LAMBDA {
           for (Index row = 0; row < tile.rows; ++row) absorb(tile, row);
         });

@@ -36,11 +36,17 @@ inline std::vector<HeadTask> tasks_by_query(const AttentionCall& call, Index max
   for (const Sequence& sequence : call.sequences) {
     for (Index first = 0; first < sequence.length; first += max_queries) {
       const Index end = std::min(first + max_queries, sequence.length);
+      const Index first_key = first_key_seen(call.spec, sequence.past + first) / key_block * key_block;
       for (Index head = 0; head < call.spec.heads; ++head)
-        tasks.push_back({sequence, head, first, end, 0, sequence.past + end});
+        tasks.push_back({sequence, head, first, end, first_key, sequence.past + end});
     }
   }
   return tasks;
+}
+
+/// The end of the queries before `end` whose windows reach the block of keys from `key` on.
+inline Index queries_end(const AttentionSpec& spec, const Sequence& sequence, Index key, Index end) {
+  return spec.window == 0 ? end : std::min(end, key + key_block + spec.window - 1 - sequence.past);
 }
 
 /// Hands out the parts of a worker's scratch, each on its own cache lines. With none, it only adds them up.
@@ -104,9 +110,11 @@ LATHE_INLINE void fill_margin(float* row, Index visible, float value) {
 class HeadView {
  public:
   HeadView(const CpuContext& context, const AttentionCall& call, const HeadTask& task, ScratchCutter& cutter)
-      : kernels_(context.kernels),
+      : context_(context),
+        kernels_(context.kernels),
         spec_(call.spec),
         task_(task),
+        slope_(alibi_slope(call.spec, task.head)),
         left_room_(cutter.take(query_tile * skewed_stride(std::max(size(), key_block)))) {}
 
   const HeadTask& task() const { return task_; }
@@ -134,9 +142,9 @@ class HeadView {
   /// Calls `use(tile)` for the tiles of queries that see some of the block of keys from `key` on.
   template <class Use>
   void for_each_tile(Index key, const Use& use) const {
-    const Index past = task_.sequence.past;
-    for (Index query = std::max(task_.first, key - past); query < task_.end; query += query_tile) {
-      const Index rows = std::min(query_tile, task_.end - query);
+    const Index past = task_.sequence.past, end = queries_end(spec_, task_.sequence, key, task_.end);
+    for (Index query = std::max(task_.first, key - past); query < end; query += query_tile) {
+      const Index rows = std::min(query_tile, end - query);
       const Index first_visible = past + query + 1 - key;
       use(ScoreTile{query, rows, key, std::min(first_visible + rows - 1, key_block), first_visible});
     }
@@ -161,6 +169,29 @@ class HeadView {
            .right = transposed,
            .to = {.out = output_to(scores + row * score_stride, score_stride), .scale = scale}});
     });
+  }
+
+  /// Adds ALiBi's bias, and hides the keys before each row's window, which leaves every row at least one.
+  void add_bias(const ScoreTile& tile, float* scores) const {
+    const auto hidden = [&](Index row) {
+      return first_key_seen(spec_, task_.sequence.past + tile.query + row) - tile.key;
+    };
+    if (slope_ == 0 && hidden(tile.rows - 1) <= 0) return;
+    context_.vectorised([&]() LATHE_INLINE_LAMBDA {
+      for (Index row = 0; row < tile.rows; ++row) {
+        float* const of_row = scores + row * score_stride;
+        const auto own_key = static_cast<int>(tile.first_visible + row - 1);
+        VectorLanes::each(slope_ == 0 ? 0 : tile.visible(row),
+                          [=, slope = slope_](int i) { of_row[i] += slope * float(i - own_key); });
+        VectorLanes::each(hidden(row), [=](int i) { of_row[i] = minus_infinity; });
+      }
+    });
+  }
+
+  /// The first block of keys overwrites the queries' sums, but a window may never reach that block.
+  void start_query_sums(float* sums) const {
+    if (first_key_seen(spec_, task_.sequence.past + task_.end - 1) >= key_block)
+      std::fill_n(sums, (task_.end - task_.first) * size(), 0.0F);
   }
 
   /// sums (rows, D) = weights · keys, plus what they held after the first block.
@@ -202,9 +233,11 @@ class HeadView {
       use(row, std::min(kernels_.tile_rows, rows - row));
   }
 
+  const CpuContext& context_;
   const MatrixKernels& kernels_;
   const AttentionSpec& spec_;
   HeadTask task_;
+  float slope_;
   float* left_room_;
 };
 

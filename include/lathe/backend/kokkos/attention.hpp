@@ -1,9 +1,11 @@
-// Causal attention within each sequence: checks the shapes, and hands the work to the device.
+// Causal attention within each sequence: checks the shapes, and hands the work to the device or the plain
+// form.
 #pragma once
 
 #include <span>
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/plain_attention.hpp>
 #include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
@@ -38,6 +40,7 @@ inline AttentionCall attention_call(const AttentionSpec& spec, std::span<const S
   for (const DenseTensor* other : {&in.k, &in.v})
     require_equal("attention: k and v must have q's element", name_of(in.q.element()),
                   name_of(other->element()));
+  if (spec.window < 0) throw Error(cat("attention: the window must not be negative, got ", spec.window));
   Index queries = 0;
   for (const Sequence& sequence : sequences) {
     require_equal("attention: a sequence must begin where the last one ended", queries, sequence.begin);
@@ -62,7 +65,12 @@ Attended<DenseTensor> attention_forward(const E& engine, const AttentionSpec& sp
                                         std::span<const Sequence> sequences, const Noise<DenseTensor>& noise,
                                         const Qkv<DenseTensor>& in) {
   Attended<DenseTensor> result{empty_like(engine, in.q), empty<float>(engine, {in.q.rows(), spec.heads})};
-  engine.attention_forward(attention_call(spec, sequences, noise, in, result));
+  const AttentionCall call = attention_call(spec, sequences, noise, in, result);
+  if (spec.impl == AttentionImpl::plain) {
+    PlainAttention<E>(engine, call, in).forward();
+  } else {
+    engine.attention_forward(call);
+  }
   return result;
 }
 
@@ -74,12 +82,20 @@ Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
   require_equal("attention: the gradient must have q's shape", in.q.shape(), d_out.shape());
   require_equal("attention: cached keys have no gradient, so k must have q's rows", in.q.rows(), in.k.rows());
   const DenseTensor incoming = convert(engine, d_out, in.q.element());
-  Qkv<DenseTensor> d{empty_like(engine, in.q), empty_like(engine, in.q), empty_like(engine, in.q)};
+  const bool is_plain = spec.impl == AttentionImpl::plain;
+  const auto room_for_keys = [&] {
+    return is_plain ? zeros(engine, Element::f32, in.k.shape()) : empty_like(engine, in.q);
+  };
+  Qkv<DenseTensor> d{empty_like(engine, in.q), room_for_keys(), room_for_keys()};
   AttentionCall call = attention_call(spec, sequences, noise, in, result);
   call.d_out = matrix_of(incoming);
   call.d_q = output_to(d.q);
   call.d_k = output_to(d.k);
   call.d_v = output_to(d.v);
+  if (is_plain) {
+    PlainAttention<E>(engine, call, in).backward();
+    return {d.q, convert(engine, d.k, in.k.element()), convert(engine, d.v, in.v.element())};
+  }
   engine.attention_backward(call);
   if (spec.heads == spec.kv_heads) return d;
 

@@ -1,7 +1,8 @@
-// Scaling, adding, multiplying and dropping out, an element at a time.
+// Scaling, adding, multiplying, clamping and dropping out, an element at a time.
 #pragma once
 
 #include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/math.hpp>
 #include <lathe/backend/kokkos/result.hpp>
 
 namespace lathe::detail {
@@ -30,6 +31,32 @@ struct MultiplyAdd {
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
     const Index at = row * width;
     store_sum(lanes, out, addend, at, width, [&](int c) { return float(x[at + c]) * float(y[at + c]); });
+  }
+};
+
+/// Given `d_y`, it writes the gradient. A NaN stays one.
+template <class T>
+struct Clamp {
+  T* out;  // (N, C)
+  const T *x, *d_y;
+  Index width;
+  float limit;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const Index at = row * width;
+    const auto is_outside = [&](int c) { return Kokkos::fabs(float(x[at + c])) > limit; };
+    if (d_y == nullptr) {
+      lanes.each(width, [&](int c) {
+        const auto value = float(x[at + c]);
+        out[at + c] = T(is_outside(c) ? Kokkos::copysign(limit, value) : value);
+      });
+    } else {
+      lanes.each(width, [&](int c) {
+        const auto incoming = float(d_y[at + c]);
+        out[at + c] = T(is_outside(c) ? 0 : incoming);
+      });
+    }
   }
 };
 
@@ -70,6 +97,26 @@ DenseTensor multiply_add(const E& engine, const DenseTensor& x, const DenseTenso
     return MultiplyAdd<T>{out.data<T>(), left.data<T>(), right.data<T>(), addend.data<T>(), x.cols()};
   });
   return out;
+}
+
+/// x, kept within ±limit.
+template <KernelEngine E>
+DenseTensor clamp_forward(const E& engine, const DenseTensor& x, float limit) {
+  DenseTensor out = empty_like(engine, x);
+  launch_as(engine, x.element(), "lathe::clamp", extent_of(x),
+            [&]<class T>(T) { return Clamp<T>{out.data<T>(), x.data<T>(), nullptr, x.cols(), limit}; });
+  return out;
+}
+
+template <KernelEngine E>
+DenseTensor clamp_backward(const E& engine, DenseTensor x, float limit, const DenseTensor& d_y) {
+  require_same_matrix("clamp: the gradient must have x's shape", x, d_y);
+  const DenseTensor incoming = convert(engine, d_y, x.element());
+  DenseTensor d_x = reuse_or_empty(engine, x);
+  launch_as(engine, x.element(), "lathe::clamp_backward", extent_of(x), [&]<class T>(T) {
+    return Clamp<T>{d_x.data<T>(), x.data<T>(), incoming.data<T>(), x.cols(), limit};
+  });
+  return d_x;
 }
 
 /// Its own backward, given the same noise.

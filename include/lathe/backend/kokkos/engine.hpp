@@ -39,11 +39,15 @@ struct AttentionCall {
   MatrixRef d_out{};
   MatrixOut d_q{}, d_k{}, d_v{};
 
-  /// Of one product over the scores that the causal mask leaves.
+  /// Of one product over the scores that the causal mask and the window leave.
   double flops_per_product() const {
+    const auto triangle = [](Index side) { return side * ((side + 1) / 2.0); };
+    const auto scores_before = [&](Index end) {
+      return triangle(end) - triangle(first_key_seen(spec, end - 1));
+    };
     double scores = 0;
     for (const Sequence& sequence : sequences)
-      scores += sequence.length * (sequence.past + (sequence.length + 1) / 2.0);
+      scores += scores_before(sequence.past + sequence.length) - scores_before(sequence.past);
     return 2 * scores * spec.heads * spec.head_size;
   }
 };

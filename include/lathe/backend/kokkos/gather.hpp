@@ -45,11 +45,11 @@ struct ScatterSortedRows {
   float* table;                    // (V, C)
   const T* x;                      // (N, C)
   const std::int32_t *ids, *rows;  // (N), sorted by id
-  Index count, width;
+  Index count, width, skipped;
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index first, const Lanes& lanes) const {
-    if (first > 0 && ids[first - 1] == ids[first]) return;
+    if (ids[first] == skipped || (first > 0 && ids[first - 1] == ids[first])) return;
     float* to = table + ids[first] * width;
     for (Index i = first; i < count && ids[i] == ids[first]; ++i) {
       const T* from = x + rows[i] * width;
@@ -70,10 +70,10 @@ DenseTensor gather_rows(const E& engine, const DenseTensor& table, const DenseTe
   return out;
 }
 
-/// (table_rows, C) f32: addend, with row n of `x` added to row ids[n].
+/// (table_rows, C) f32: addend, with row n of `x` added to row ids[n], unless that is the `skipped` one.
 template <KernelEngine E>
 DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTensor& ids, Index table_rows,
-                         DenseTensor addend) {
+                         DenseTensor addend, Index skipped = -1) {
   const Index count = x.rows();
   const Shape shape{table_rows, x.cols()};
   require_equal("scatter: there must be an id for each row", count, ids.shape().elements());
@@ -91,7 +91,7 @@ DenseTensor scatter_rows(const E& engine, const DenseTensor& x, const DenseTenso
   addend = convert(engine, addend, Element::f32);
   DenseTensor table = addend ? writable(engine, std::move(addend)) : zeros(engine, Element::f32, shape);
   launch_as(engine, x.element(), "lathe::scatter_rows", extent_of(x), [&]<class T>(T) {
-    return ScatterSortedRows<T>{table.data<float>(), x.data<T>(), keys, rows, count, x.cols()};
+    return ScatterSortedRows<T>{table.data<float>(), x.data<T>(), keys, rows, count, x.cols(), skipped};
   });
   return table;
 }

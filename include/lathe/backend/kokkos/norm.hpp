@@ -77,29 +77,38 @@ struct GainGradientAt {
   }
 };
 
+/// `x`, with a row for each group.
+inline DenseTensor rows_of_groups(NormSpec spec, const DenseTensor& x) {
+  if (spec.groups < 1 || x.cols() % spec.groups != 0)
+    throw Error(cat("norm: the groups must divide x's width (", x.cols(), "), got ", spec.groups));
+  return with_cols(x, x.cols() / spec.groups);
+}
+
 template <KernelEngine E>
-DenseTensor norm_forward(const E& engine, NormSpec spec, const DenseTensor& x, const DenseTensor& gain,
+DenseTensor norm_forward(const E& engine, NormSpec spec, const DenseTensor& input, const DenseTensor& gain,
                          const DenseTensor& bias) {
+  const DenseTensor x = rows_of_groups(spec, input);
   require_equal("norm: the gain's length must be x's width", x.cols(), gain.shape().elements());
   if (bias) require_equal("norm: the bias's length must be x's width", x.cols(), bias.shape().elements());
   DenseTensor y = empty_like(engine, x);
   launch_as(engine, x.element(), "lathe::norm", extent_of(x), [&]<class T>(T) {
     return NormForward<T>{y.data<T>(), x.data<T>(), gain.data<float>(), bias.data<float>(), x.cols(), spec};
   });
-  return y;
+  return with_cols(std::move(y), input.cols());
 }
 
 /// Adds to the gradients in `d`: x's always, and the gain's if `trains_gain`. The bias's is a sum of rows.
 template <KernelEngine E>
-NormGradients<DenseTensor> norm_backward(const E& engine, NormSpec spec, const DenseTensor& x,
+NormGradients<DenseTensor> norm_backward(const E& engine, NormSpec spec, const DenseTensor& input,
                                          const DenseTensor& gain, const DenseTensor& d_y,
                                          NormGradients<DenseTensor> d, bool trains_gain) {
-  require_same_matrix("norm: the gradient must have x's shape", x, d_y);
+  require_same_matrix("norm: the gradient must have x's shape", input, d_y);
+  const DenseTensor x = rows_of_groups(spec, input);
   const Index width = x.cols();
   const DenseTensor kept = empty<float>(engine, {x.rows(), 2});
   auto* statistics = reinterpret_cast<RowStatistics*>(kept.bytes());
   const DenseTensor incoming = convert(engine, d_y, x.element());
-  DenseTensor d_x = room_for_sum(engine, d.x, x.element(), x.shape());
+  DenseTensor d_x = room_for_sum(engine, d.x, x.element(), input.shape());
   launch_as(engine, x.element(), "lathe::norm_backward", extent_of(x), [&]<class T>(T) {
     return NormBackward<T>{
         d_x.data<T>(), d.x.data<T>(), incoming.data<T>(), x.data<T>(), gain.data<float>(), statistics,

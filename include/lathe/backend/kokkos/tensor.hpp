@@ -28,6 +28,12 @@ class DenseTensor {
   bool is_sole_owner() const { return memory_.use_count() == 1; }
   std::byte* bytes() const { return memory_.get(); }
 
+  /// The same memory, as rows of another length. An empty tensor stays empty.
+  friend DenseTensor with_cols(DenseTensor x, Index cols) {
+    if (x && cols != x.cols()) x.shape_ = {x.shape_.elements() / cols, cols};
+    return x;
+  }
+
   /// Null for an empty tensor.
   template <class T>
   T* data() const {
