@@ -73,6 +73,9 @@ class TextCodec {
   /// The ids of `CodecOptions::add_tokens`, in order and each once.
   const std::vector<TokenId>& added_ids() const { return text_->added_ids(); }
 
+  /// The id of the token that has a role such as "bos_token", "eos_token" or "pad_token", if one has.
+  std::optional<TokenId> special_id(std::string_view role) const { return text_->special_id(role); }
+
   /// If false, chats go through the plain template that docs/data.md shows.
   bool has_own_template() const { return text_->has_own_template(); }
 

@@ -72,6 +72,11 @@ class ModelText {
     return facts.dump() + '\n' + file_.text;
   }
 
+  std::optional<TokenId> special_id(std::string_view role) const {
+    const auto text = tokens_.texts.find(std::string(role));
+    return text != tokens_.texts.end() ? tokenizer().find(text->get<std::string>()) : std::nullopt;
+  }
+
   TokenId eos() const {
     if (!tokens_.eos)
       throw InputError(cat(folder_.string(), ": names no end-of-text token; set \"eos_token\" in its ",
