@@ -63,7 +63,7 @@ TEST_F(Loading, ReadsTheRopeOfTransformers4And5Alike) {
 
 TEST_F(Loading, LinearRopeScalingDividesEveryFrequency) {
   const auto frequencies = [](const Json& config) {
-    return detail::rope_frequencies(ModelConfig({config, "config"}), 4, 16);
+    return detail::read_rope(ModelConfig({config, "config"}), 4, 16).frequencies;
   };
   EXPECT_THAT(frequencies({{"rope_scaling", {{"type", "linear"}, {"factor", 4}}}}),
               testing::ElementsAre(testing::FloatEq(0.25F), testing::FloatEq(0.0025F)));
@@ -105,12 +105,12 @@ TEST_F(Loading, AnAdapterFallsBackOnItsBaseModelFileByFile) {
 TEST_F(Loading, RefusesAConfigByTheKeyAtFault) {
   EXPECT_THAT(loading("llama", {{"is_causal", false}}), refuses_with("is_causal"));
   EXPECT_THAT(loading("llama", {{"model_type", "mamba"}}),
-              refuses_with("config.json", "mamba", "llama and gpt2"));
-  EXPECT_THAT(loading("llama", {{"rope_parameters", {{"rope_type", "yarn"}}}}),
-              refuses_with("rope_type", "yarn"));
+              refuses_with("config.json", "mamba", "gpt2 and mpt"));
+  EXPECT_THAT(loading("llama", {{"rope_parameters", {{"rope_type", "longrope"}}}}),
+              refuses_with("rope_type", "longrope"));
   EXPECT_THAT(loading("llama", {{"partial_rotary_factor", 0.5}}), refuses_with("partial_rotary_factor"));
   EXPECT_THAT(loading("llama", {{"hidden_act", "mish"}}), refuses_with("hidden_act", "mish"));
-  EXPECT_THAT(loading("llama", {{"hidden_size", nullptr}}), refuses_with("hidden_size", "missing"));
+  EXPECT_THAT(loading("llama", {{"model_type", nullptr}}), refuses_with("model_type", "missing"));
   EXPECT_THAT(loading("llama", {{"num_attention_heads", 0}}), refuses_with("num_attention_heads"));
   EXPECT_THAT(loading("llama", {{"num_key_value_heads", 4}}), refuses_with("multiple"));
   EXPECT_THAT(loading("llama", {{"num_hidden_layers", 1000000}}), refuses_with("num_hidden_layers", "1024"));
@@ -421,6 +421,17 @@ TEST(Outline, HasTheElementsAndBytesOfALoadWithOrWithoutTheWeightsOnDisk) {
 }
 
 using LoadingByName = MockHub;
+
+TEST_F(LoadingByName, FromScratchDownloadsNoWeights) {
+  files_.clear();
+  for (const char* file : {"config.json", "model.safetensors"})
+    files_[file] = file_text(fs::path(tiny_model("llama")) / file);
+  EXPECT_EQ(CpuTrainer(quiet({.from_scratch = true})).load("org/model").network().vocabulary(), 331);
+  const auto requests = hub_.take_requests();
+  EXPECT_FALSE(requests.empty());
+  for (const auto& request : requests)
+    EXPECT_THAT(request.path, testing::Not(testing::HasSubstr("safetensors")));
+}
 
 TEST_F(LoadingByName, TakesTheWeightsOfTheConfigsCommitThoughTheBranchMoves) {
   files_.clear();

@@ -1,38 +1,13 @@
 // Whole models against values that transformers, PEFT and PyTorch computed (test/reference/make_models.py).
-#include <numeric>
-
 #include <gmock/gmock.h>
 
-#include "support/models.hpp"
+#include "model/families.hpp"
+#include "model/from_scratch.hpp"
+#include "model/new_tokens.hpp"
+#include "model/probes.hpp"
 
 namespace lathe::test {
 namespace {
-
-std::vector<TokenId> greedy_ids(const CpuTrainer::Model& model, const Json& want) {
-  std::vector<TokenId> ids;
-  detail::generate_tokens(model.backend(), model.network(), want["prompt_ids"].get<std::vector<TokenId>>(),
-                          std::ssize(want["greedy_ids"]), [&](TokenId id) {
-                            ids.push_back(id);
-                            return true;
-                          });
-  return ids;
-}
-
-void expect_gradients(const CpuTrainer::Model& model, const fs::path& path) {
-  std::vector<Index> rows(8);
-  std::iota(rows.begin(), rows.end(), 0);
-  const std::vector batches{collate(uneven_examples(), rows)};
-  accumulate_gradients(model.backend(), model.network(), batches, RandomKey());
-
-  const Values got = take_gradients(model);
-  const auto file = WeightFiles::open_file(path);
-  ASSERT_EQ(got.size(), file.names().size());
-  for (const auto& [name, values] : got) {
-    std::vector<float> pytorch(values.size());
-    file.read(name, 0, pytorch);
-    EXPECT_LT(relative_error({{name, values}}, {{name, pytorch}}), 1e-4) << name;
-  }
-}
 
 class TinyModel : public testing::TestWithParam<const char*> {
  protected:

@@ -1,6 +1,8 @@
 // A model's config.json, read with the checks that every family needs.
 #pragma once
 
+#include <algorithm>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,8 +19,25 @@ class ModelConfig : public JsonFields {
   static constexpr Index max_layers = 1024;
 
   /// `dropout`, if given, replaces every rate that the file has.
-  explicit ModelConfig(JsonFields fields, std::optional<double> dropout = {})
-      : JsonFields(std::move(fields)), dropout_(dropout) {}
+  explicit ModelConfig(JsonFields fields, std::optional<double> dropout = {},
+                       AttentionImpl attention = AttentionImpl::flash)
+      : JsonFields(std::move(fields)), dropout_(dropout), attention_(attention) {}
+
+  AttentionImpl attention_impl() const { return attention_; }
+
+  /// Other values for the same file.
+  ModelConfig with_json(Json values) const {
+    return ModelConfig({std::move(values), where()}, dropout_, attention_);
+  }
+
+  /// A nested object. One that is absent is empty.
+  ModelConfig section(std::string_view key) const {
+    return ModelConfig({get<Json>(key, Json::object()), detail::cat(where(), ": ", key)}, dropout_,
+                       attention_);
+  }
+
+  /// Where a null turns a setting off, and leaving it out does not.
+  bool is_null(const char* key) const { return json().contains(key) && !has(key); }
 
   /// A whole number from 1 to `limit`. It must be there unless it has a fallback.
   Index size(std::string_view key, std::optional<Index> fallback = {}, Index limit = max_size) const {
@@ -32,7 +51,13 @@ class ModelConfig : public JsonFields {
     return has(first) ? first : second;
   }
 
-  float epsilon(std::string_view key, float fallback) const {
+  float positive(std::string_view key, std::optional<float> fallback = {}) const {
+    const float value = fallback ? get<float>(key, *fallback) : get<float>(key);
+    if (value <= 0) refuse(key, detail::cat("must be above 0, not ", value));
+    return value;
+  }
+
+  float not_negative(std::string_view key, float fallback) const {
     const auto value = get<float>(key, fallback);
     if (value < 0) refuse(key, detail::cat("must not be negative, but is ", value));
     return value;
@@ -54,6 +79,13 @@ class ModelConfig : public JsonFields {
     refuse(key, detail::cat("is '", name, "'; lathe has silu, gelu, gelu_new and relu"));
   }
 
+  /// The embeddings' row of "pad_token_id". As in PyTorch, a negative one counts from the end.
+  std::optional<Index> padding_row(Index vocabulary) const {
+    const auto id = get<Index>("pad_token_id", vocabulary);
+    if (id < -vocabulary || id >= vocabulary) return {};
+    return id < 0 ? id + vocabulary : id;
+  }
+
   void require_multiple(std::string_view key, Index value, std::string_view unit_key, Index unit) const {
     if (value % unit != 0)
       refuse(key, detail::cat("(", value, ") must be a multiple of \"", unit_key, "\" (", unit, ")"));
@@ -64,8 +96,23 @@ class ModelConfig : public JsonFields {
     if (has(key) && get<Json>(key) != false) refuse(key, "is set, and lathe does not implement it");
   }
 
+  /// For a number of which only the default is implemented.
+  void require_value(std::string_view key, double only) const {
+    if (const auto value = get<double>(key, only); value != only)
+      refuse(key, detail::cat("is ", value, ", and lathe implements only ", only));
+  }
+
+  /// The first of `names` is the default.
+  std::string require_one_of(std::string_view key, std::initializer_list<std::string_view> names) const {
+    auto name = get<std::string>(key, std::string(*names.begin()));
+    if (std::ranges::count(names, name) == 0)
+      refuse(key, detail::cat("is ", detail::describe_json(name), "; lathe has ", detail::join(names)));
+    return name;
+  }
+
  private:
   std::optional<double> dropout_;
+  AttentionImpl attention_;
 };
 
 }  // namespace lathe

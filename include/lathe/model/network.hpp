@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/nn/embedding.hpp>
 #include <lathe/nn/lora.hpp>
 #include <lathe/nn/reflect.hpp>
 
@@ -25,11 +26,25 @@ template <Backend B>
 class Network;
 
 namespace detail {
+
 /// The layers that LoRA can adapt.
 template <Backend B>
 std::vector<NamedLinear<B>> linears_of(const Network<B>& network) {
   return network.family_->linears();
 }
+
+template <Backend B>
+struct NamedTable {
+  std::string name;
+  nn::Embedding<B>* table;
+};
+
+/// The embeddings and the head, in the order of declaration.
+template <Backend B>
+std::vector<NamedTable<B>> tables_of(const Network<B>& network) {
+  return network.family_->tables();
+}
+
 }  // namespace detail
 
 /// The family is known only once config.json is read. Hiding it costs one virtual call for each batch, and
@@ -61,12 +76,14 @@ class Network {
 
  private:
   friend std::vector<detail::NamedLinear<B>> detail::linears_of<B>(const Network& network);
+  friend std::vector<detail::NamedTable<B>> detail::tables_of<B>(const Network& network);
 
   struct AnyFamily {
     virtual ~AnyFamily() = default;
     virtual Var<B> forward(Pass<B>& pass) const = 0;
     virtual std::vector<nn::NamedParameter<B>> named_parameters() const = 0;
     virtual std::vector<detail::NamedLinear<B>> linears() = 0;
+    virtual std::vector<detail::NamedTable<B>> tables() = 0;
   };
 
   template <class Family>
@@ -79,9 +96,17 @@ class Network {
       return nn::named_parameters<B>(family);
     }
     std::vector<detail::NamedLinear<B>> linears() override {
-      std::vector<detail::NamedLinear<B>> all;
-      nn::for_each_part<nn::Linear<B>>(
-          family, [&](const std::string& name, nn::Linear<B>& layer) { all.push_back({name, &layer}); });
+      return named<detail::NamedLinear<B>, nn::Linear<B>>();
+    }
+    std::vector<detail::NamedTable<B>> tables() override {
+      return named<detail::NamedTable<B>, nn::Embedding<B>>();
+    }
+
+    template <class Named, class Layer>
+    std::vector<Named> named() {
+      std::vector<Named> all;
+      nn::for_each_part<Layer>(family,
+                               [&](const std::string& name, Layer& layer) { all.push_back({name, &layer}); });
       return all;
     }
   };

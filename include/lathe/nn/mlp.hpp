@@ -4,6 +4,7 @@
 
 #include <lathe/autograd/activation.hpp>
 #include <lathe/nn/linear.hpp>
+#include <lathe/nn/residual.hpp>
 
 namespace lathe::nn {
 
@@ -19,11 +20,11 @@ struct Mlp {
         down_proj({inner, width, bias}),
         activation(f) {}
 
-  /// residual + mlp(x), both (N, C).
-  Var<B> operator()(Pass<B>& pass, const Var<B>& x, Var<B> residual) const {
+  /// stream + mlp(x), both (N, C).
+  Var<B> operator()(Pass<B>& pass, const Var<B>& x, Var<B> stream, const Residual& residual = {}) const {
     const Var<B> gate = gate_proj(pass, x);
     const Var<B> up = up_proj(pass, x);
-    return down_proj(pass, ops::activate(pass, activation, gate, up), std::move(residual));
+    return residual.add(pass, std::move(stream), down_proj, ops::activate(pass, activation, gate, up));
   }
 };
 

@@ -10,9 +10,12 @@ struct Norm {
   BOOST_HANA_DEFINE_STRUCT(Norm, (Parameter<B>, weight), (Parameter<B>, bias));
   NormSpec spec;
 
-  static Norm rms(Index width, float epsilon) { return {Parameter<B>({width}), {}, {epsilon, false}}; }
-  static Norm layer(Index width, float epsilon) {
-    return {Parameter<B>({width}), Parameter<B>({width}), {epsilon, true}};
+  /// It takes rows of `groups` · `width`.
+  static Norm rms(Index width, float epsilon, Index groups = 1) {
+    return {Parameter<B>({width}), {}, {epsilon, false, groups}};
+  }
+  static Norm layer(Index width, float epsilon, bool has_bias = true) {
+    return {Parameter<B>({width}), has_bias ? Parameter<B>({width}) : Parameter<B>(), {epsilon, true}};
   }
 
   Var<B> operator()(Tape<B>& tape, const Var<B>& x) const {

@@ -1,5 +1,5 @@
-// Walks a model. A layer is a Boost.Hana struct of layers and parameters, or a range of layers, and its
-// members' names make the dotted names that checkpoints use. No layer writes any code for this.
+// Walks a model. A layer is a Boost.Hana struct of layers and parameters, a range of layers or an optional
+// one, and its members' names make the dotted names that checkpoints use. No layer writes any code for this.
 #pragma once
 
 #include <algorithm>
@@ -33,6 +33,8 @@ void for_each_part(Layer& layer, const Visit& visit, const std::string& name = "
   } else if constexpr (std::ranges::range<Layer>) {
     int index = 0;
     for (auto& item : layer) for_each_part<Part>(item, visit, inner(std::to_string(index++)));
+  } else if constexpr (requires { layer.has_value(); }) {
+    if (layer) for_each_part<Part>(*layer, visit, name);
   }
 }
 

@@ -10,6 +10,8 @@
 
 #include <lathe/io/detail/model_files.hpp>
 #include <lathe/io/json.hpp>
+#include <lathe/io/model_file.hpp>
+#include <lathe/model/detail/peft_tokens.hpp>
 #include <lathe/model/detail/weights.hpp>
 #include <lathe/model/families.hpp>
 
@@ -22,14 +24,19 @@ std::vector<nn::NamedParameter<B>> peft_factors(const NamedLinear<B>& linear) {
           {module + ".lora_B.weight", linear.layer->lora_B.weight}};
 }
 
-inline Lora read_adapter_config(const fs::path& file) {
-  const JsonFields config(read_json(file), file.string());
+inline JsonFields adapter_fields(const fs::path& folder) {
+  const fs::path file = folder / adapter_config_file;
+  return {read_model_json(file), file.string()};
+}
+
+inline Lora read_adapter_config(const fs::path& folder) {
+  const JsonFields config = adapter_fields(folder);
   if (const auto type = config.get<std::string>("peft_type"); type != "LORA") {
     config.refuse("peft_type", cat("is '", type, "'; lathe has LORA"));
   }
-  for (const char* key : {"use_dora", "use_qalora", "lora_bias", "bias", "rank_pattern", "alpha_pattern",
-                          "modules_to_save", "trainable_token_indices", "layer_replication",
-                          "target_parameters", "alora_invocation_tokens", "arrow_config"}) {
+  for (const char* key :
+       {"use_dora", "use_qalora", "lora_bias", "bias", "rank_pattern", "alpha_pattern", "modules_to_save",
+        "layer_replication", "target_parameters", "alora_invocation_tokens", "arrow_config"}) {
     const auto value = config.get<Json>(key, nullptr);
     if (!value.empty() && value != false && value != "none")
       config.refuse(key, "is set, and lathe does not implement it");
@@ -48,7 +55,7 @@ inline Lora read_adapter_config(const fs::path& file) {
   try {
     check(lora);
   } catch (const InputError& error) {
-    throw InputError(cat(file.string(), ": ", error.what()));
+    throw InputError(cat(config.where(), ": ", error.what()));
   }
   return lora;
 }
@@ -62,21 +69,24 @@ void attach_adapter(const fs::path& folder, const Network<B>& network, const Lor
   std::vector<std::string> unused = files.names();
   if (unused.empty()) throw InputError(cat(file.string(), ": holds no tensors"));
 
+  const auto take = [&](const nn::NamedParameter<B>& named, const std::string& setting) {
+    const TensorInfo* tensor = files.find(named.name);
+    if (tensor == nullptr) throw InputError(cat(file.string(), ": lacks the tensor ", named.name));
+    if (!std::ranges::equal(tensor->shape, named.parameter.shape().sizes())) {
+      throw InputError(cat(file.string(), ": tensor ", named.name, " is (", join(tensor->shape), "), but ",
+                           setting, " on this model needs ", named.parameter.shape(),
+                           "; was it trained on another model?"));
+    }
+    float_element_of(files, *tensor);
+    std::erase(unused, named.name);
+  };
   for (const NamedLinear<B>& linear : linears_of(network)) {
     if (files.find(peft_factors(linear).front().name) == nullptr) continue;
     attach_lora(*linear.layer, lora);
-    for (const auto& factor : peft_factors(linear)) {
-      const TensorInfo* tensor = files.find(factor.name);
-      if (tensor == nullptr) throw InputError(cat(file.string(), ": lacks the tensor ", factor.name));
-      if (!std::ranges::equal(tensor->shape, factor.parameter.shape().sizes())) {
-        throw InputError(cat(file.string(), ": tensor ", factor.name, " is (", join(tensor->shape),
-                             "), but rank ", lora.rank, " on this model needs ", factor.parameter.shape(),
-                             "; was it trained on another model?"));
-      }
-      float_element_of(files, *tensor);
-      std::erase(unused, factor.name);
-    }
+    for (const auto& factor : peft_factors(linear)) take(factor, cat("rank ", lora.rank));
   }
+  attach_trained_tokens(adapter_fields(folder), network);
+  for (const NamedTable<B>& table : adapted_tables(network)) take(peft_rows(table), trained_tokens_key);
   if (!unused.empty()) {
     const std::string& name = unused.front();
     const bool is_on_a_table =
@@ -84,7 +94,8 @@ void attach_adapter(const fs::path& folder, const Network<B>& network, const Lor
                             [&](const char* table) { return name.find(table) != std::string::npos; });
     throw InputError(cat(file.string(), ": tensor ", name,
                          is_on_a_table
-                             ? " changes the embeddings or the head, and lathe does not implement that"
+                             ? " changes the embeddings or the head other than by trainable_token_indices, "
+                               "and lathe does not implement that"
                              : " fits no linear layer of this model; was it trained on another model?"));
   }
 }
@@ -96,13 +107,23 @@ std::vector<NamedLinear<B>> adapted_layers(const Network<B>& network) {
   return layers;
 }
 
-/// Gives values to the factors that attach_adapter made.
+/// Gives values to what attach_adapter made.
 template <Backend B>
 void load_adapter(const B& backend, const fs::path& folder, const Network<B>& network) {
   const WeightFiles files = WeightFiles::open_file(folder / adapter_weights_file);
   for (const NamedLinear<B>& linear : adapted_layers(network)) {
     for (const auto& [name, factor, aliases] : peft_factors(linear))
-      factor.set_value(load_floats(backend, files, name, Element::f32, factor.shape()));
+      factor.set_value(
+          load_floats(backend, files, name, Element::f32, factor.shape(), factor.shape().elements()));
+  }
+  for (const NamedTable<B>& table : adapted_tables(network)) {
+    const nn::NamedParameter<B> rows = peft_rows(table);
+    const TensorInfo* tensor = files.find(rows.name);
+    if (tensor == nullptr) continue;
+    std::vector<float> values(tensor->shape[0] * tensor->shape[1]);  // rows for tokens added since come after
+    files.read(rows.name, 0, values);
+    require_finite(files, rows.name, values);
+    rows.parameter.set_value(write_floats(backend, rows.parameter.take_value(), 0, values));
   }
 }
 
@@ -118,6 +139,7 @@ void save_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
     std::ranges::move(peft_factors(linear), std::back_inserter(factors));
     full_names.push_back(linear.name);
   }
+  for (const NamedTable<B>& table : adapted_tables(network)) factors.push_back(peft_rows(table));
   save_weights(backend, folder / adapter_weights_file, factors);
 
   const std::vector<std::string> kinds = kinds_of(adapted);
@@ -135,6 +157,7 @@ void save_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   config["target_modules"] = kinds_suffice ? kinds : full_names;
   // Of the model as it is published: quantising turns a layer's weight round.
   config["fan_in_fan_out"] = linears_of(make_network<B>(recipe.config)).front().layer->spec.transposed;
+  if (Json ids = trained_tokens_json(network); !ids.is_null()) config[trained_tokens_key] = std::move(ids);
   config["bias"] = "none";
   config["inference_mode"] = true;
   write_json(folder / adapter_config_file, config);

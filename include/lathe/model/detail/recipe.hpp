@@ -7,6 +7,7 @@
 
 #include <lathe/model/config.hpp>
 #include <lathe/model/detail/bitsandbytes.hpp>
+#include <lathe/model/detail/new_tokens.hpp>
 #include <lathe/nn/lora.hpp>
 
 namespace lathe::detail {
@@ -21,6 +22,8 @@ struct NetworkRecipe {
   std::optional<Lora> lora{};                  // a new one, or the adapter's settings
   std::optional<Quantization> quantization{};  // as asked for; the checkpoint may be quantised without it
   std::optional<fs::path> adapter{};
+  bool from_scratch = false;
+  NewTokens new_tokens{};  // the config has room for them already
 
   bool is_quantized() const { return quantization || config.has("quantization_config"); }
   bool freezes_base() const { return lora || is_quantized(); }
@@ -46,9 +49,18 @@ struct NetworkRecipe {
 
   /// What follows the model's name in a message: " in nf4 with a LoRA of rank 16".
   std::string method_text() const {
-    return cat(is_quantized() ? " in " : "", quantization_name(),
+    return cat(from_scratch ? " from scratch" : "", is_quantized() ? " in " : "", quantization_name(),
                lora ? cat(" with a LoRA of rank ", lora->rank) : "",
                lora && !lora->targets.empty() ? cat(" on ", join(lora->targets)) : "");
+  }
+
+  void require_startable() const {
+    if (!from_scratch || !freezes_base()) return;
+    throw InputError(cat("from_scratch trains every weight, so it cannot be used with ",
+                         lora           ? "LoRA"
+                         : quantization ? "quantization"
+                                        : "the config's \"quantization_config\"",
+                         lora ? "; use --method full" : ""));
   }
 
   void require_trainable() const {

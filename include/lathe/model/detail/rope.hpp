@@ -11,57 +11,79 @@
 
 namespace lathe::detail {
 
-inline float positive_number(const JsonFields& fields, std::string_view key,
-                             std::optional<float> fallback = {}) {
-  const float value = fallback ? fields.get<float>(key, *fallback) : fields.get<float>(key);
-  if (value <= 0) fields.refuse(key, cat("must be above 0, not ", value));
-  return value;
+struct Rope {
+  std::vector<float> frequencies{};  // (head_size / 2), in fp32 as transformers has them
+  float amplitude = 1;               // of the cosines and sines, so the scores grow by its square
+};
+
+/// The length that the model had before its positions were stretched.
+inline float original_length(const ModelConfig& rope, const ModelConfig& config, Index max_positions) {
+  constexpr const char* key = "original_max_position_embeddings";
+  return (config.has(key) ? config : rope).positive(key, static_cast<float>(max_positions));
 }
 
 /// Llama 3 slows the long waves by `factor`, leaves the short ones, and blends those between.
-inline void scale_as_llama3(std::vector<float>& frequencies, const JsonFields& rope, const JsonFields& config,
-                            Index max_positions) {
-  const float factor = positive_number(rope, "factor");
-  const float low = positive_number(rope, "low_freq_factor");
-  const float high = positive_number(rope, "high_freq_factor");
-  const char* length_key = "original_max_position_embeddings";
-  const float length = positive_number(config.has(length_key) ? config : rope, length_key, max_positions);
+inline void scale_as_llama3(Rope& result, const ModelConfig& rope, float length) {
+  const float factor = rope.positive("factor");
+  const float low = rope.positive("low_freq_factor");
+  const float high = rope.positive("high_freq_factor");
   if (high < low) rope.refuse("high_freq_factor", "must not be below \"low_freq_factor\"");
-  for (float& frequency : frequencies) {
+  for (float& frequency : result.frequencies) {
     const float turns = length * frequency / (2 * std::numbers::pi_v<float>);
     const float kept = turns <= low ? 0 : turns >= high ? 1 : (turns - low) / (high - low);
     frequency *= (1 - kept) / factor + kept;
   }
 }
 
-/// (head_size / 2), in fp32 as transformers has them.
-inline std::vector<float> rope_frequencies(const ModelConfig& config, Index head_size, Index max_positions) {
+/// YaRN does likewise, but blends by a wave's index, and sharpens the attention.
+inline void scale_as_yarn(Rope& result, const ModelConfig& rope, float theta, float length,
+                          Index max_positions) {
+  const float factor = rope.positive("factor", static_cast<float>(max_positions) / length);
+  if (theta <= 1) rope.refuse("rope_theta", "must be above 1 for yarn");
+  const auto waves = static_cast<double>(result.frequencies.size());
+  const auto wave_of = [&](const char* key, float fallback) {  // that turns so many times in `length`
+    return waves * std::log(length / (2 * std::numbers::pi * rope.positive(key, fallback))) /
+           std::log(double{theta});
+  };
+  const double fast = wave_of("beta_fast", 32), slow = wave_of("beta_slow", 1);
+  const bool truncates = rope.get("truncate", true);
+  const double first = std::max(truncates ? std::floor(fast) : fast, 0.0);
+  const double last = std::min(truncates ? std::ceil(slow) : slow, 2 * waves - 1);
+  for (std::size_t i = 0; i < result.frequencies.size(); ++i) {
+    const double ramp = (static_cast<double>(i) - first) / (last == first ? 0.001 : last - first);
+    const auto slowed = static_cast<float>(std::clamp(ramp, 0.0, 1.0));
+    result.frequencies[i] *= slowed / factor + (1 - slowed);
+  }
+  const auto amplitude = [&](float weight) { return factor <= 1 ? 1 : 1 + 0.1F * weight * std::log(factor); };
+  const float above = rope.not_negative("mscale", 0), below = rope.not_negative("mscale_all_dim", 0);
+  result.amplitude = rope.positive(
+      "attention_factor", above > 0 && below > 0 ? amplitude(above) / amplitude(below) : amplitude(1));
+}
+
+inline Rope read_rope(const ModelConfig& config, Index head_size, Index max_positions) {
   const bool has_old_form = config.has("rope_scaling") && !config.get<Json>("rope_scaling").empty();
-  const char* key = has_old_form ? "rope_scaling" : "rope_parameters";
-  const JsonFields rope = config.has(key) ? config.object(key) : JsonFields(Json::object(), config.where());
-  for (const JsonFields* fields : {&rope, static_cast<const JsonFields*>(&config)}) {
-    if (fields->get<double>("partial_rotary_factor", 1) != 1) {
-      fields->refuse("partial_rotary_factor", "is not 1, and lathe does not implement that");
-    }
-  }
+  const ModelConfig rope = config.section(has_old_form ? "rope_scaling" : "rope_parameters");
+  config.require_value("partial_rotary_factor", 1);
+  rope.require_value("partial_rotary_factor", 1);
   config.require_off("rope_interleaved");
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) rope.require_off(layer_type);
 
-  const float theta = positive_number(rope, "rope_theta", positive_number(config, "rope_theta", 10000));
-  std::vector<float> frequencies(head_size / 2);
-  for (std::size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(head_size));
-  }
+  const float theta = rope.positive("rope_theta", config.positive("rope_theta", 10000));
+  Rope result{std::vector<float>(head_size / 2)};
+  for (std::size_t i = 0; i < result.frequencies.size(); ++i)
+    result.frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(head_size));
 
-  const char* type_key = rope.has("rope_type") ? "rope_type" : "type";
-  const auto type = rope.get<std::string>(type_key, "default");
+  // "dynamic" departs from the default only past max_positions, where lathe takes no token.
+  const std::string type = rope.require_one_of(rope.key_of("rope_type", "type"),
+                                               {"default", "linear", "llama3", "yarn", "dynamic"});
   if (type == "linear") {
-    for (float& frequency : frequencies) frequency /= positive_number(rope, "factor");
+    for (float& frequency : result.frequencies) frequency /= rope.positive("factor");
   } else if (type == "llama3") {
-    scale_as_llama3(frequencies, rope, config, max_positions);
-  } else if (type != "default") {
-    rope.refuse(type_key, cat("is '", type, "'; lathe has default, linear and llama3"));
+    scale_as_llama3(result, rope, original_length(rope, config, max_positions));
+  } else if (type == "yarn") {
+    scale_as_yarn(result, rope, theta, original_length(rope, config, max_positions), max_positions);
   }
-  return frequencies;
+  return result;
 }
 
 }  // namespace lathe::detail

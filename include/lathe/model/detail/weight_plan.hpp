@@ -20,9 +20,11 @@ namespace lathe::detail {
 struct WeightSlot {
   std::string name;
   std::vector<std::string> aliases;
-  Shape shape;
+  Shape shape;  // in the checkpoint
   bool is_linear = false;
   bool transposed = false;
+  Index added_rows = 0;  // of a table, for new tokens
+  bool has_trained_rows = false;
 
   /// Blocks run along a layer's inputs, so a four-bit weight is (out, in) in every family.
   Shape quantized_shape() const { return transposed ? Shape{shape.cols(), shape.rows()} : shape; }
@@ -46,7 +48,10 @@ struct PlannedWeight {
   StoredWeight stored;
   WeightForm held;
 
-  Shape shape() const { return held.element == Element::q4 ? slot.quantized_shape() : slot.shape; }
+  Shape shape() const {
+    if (held.element == Element::q4) return slot.quantized_shape();
+    return slot.added_rows > 0 ? Shape{slot.shape.rows() + slot.added_rows, slot.shape.cols()} : slot.shape;
+  }
 };
 
 /// Under any of the slot's names, with or without the first part: GPT-2's file has no "transformer.".
@@ -101,7 +106,8 @@ inline WeightForm expected_form(const ModelConfig& config, const WeightSlot& slo
 /// `run` is the element of the activations. A weight that may be trained is never rounded.
 inline WeightForm held_form(const NetworkRecipe& recipe, const WeightSlot& slot, const WeightForm& stored,
                             Element run) {
-  if (slot.shape.sizes().size() == 1) return {Element::f32};
+  if (slot.shape.sizes().size() == 1 || recipe.from_scratch) return {Element::f32};
+  if (slot.has_trained_rows) return {run};  // which an fp32 run must not round
   if (slot.is_linear && stored.element == Element::q4) return stored;
   // What a quantised checkpoint skipped, it skipped on purpose.
   if (slot.is_linear && recipe.quantization && !recipe.config.has("quantization_config"))

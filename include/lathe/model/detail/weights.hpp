@@ -54,12 +54,14 @@ inline QuantizedBytes quantize_weight(const WeightFiles& files, const PlannedWei
   return std::move(quantizer).finish();
 }
 
-/// Reads `tensor`, or else expands `packed`, into a tensor of floats.
+/// Reads `tensor`, or else expands `packed`, into a tensor of floats, which may be taller than the `stored`
+/// elements fill.
 template <Backend B>
 typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const std::string& tensor,
-                               Element element, const Shape& shape, const QuantizedBytes* packed = nullptr) {
+                               Element element, const Shape& shape, Index stored,
+                               const QuantizedBytes* packed = nullptr) {
   auto value = zeros(backend, element, shape);
-  for_each_piece(shape.elements(), [&](Index offset, std::span<float> piece) {
+  for_each_piece(stored, [&](Index offset, std::span<float> piece) {
     if (packed != nullptr) {
       packed->expand(offset, piece);
     } else {
@@ -78,11 +80,12 @@ typename B::Tensor load_weight(const B& backend, const WeightFiles& files, const
                                const NetworkRecipe& recipe) {
   const auto& [slot, stored, held] = weight;
   if (!stored.packed && held.element != Element::q4)
-    return load_floats(backend, files, stored.tensor, held.element, slot.shape);
+    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), slot.shape.elements());
   const QuantizedBytes codes =
       stored.packed ? stored.packed->read(files) : quantize_weight(files, weight, *recipe.quantization);
   if (held.element != Element::q4)
-    return load_floats(backend, files, stored.tensor, held.element, slot.shape, &codes);
+    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), slot.shape.elements(),
+                       &codes);
   return upload_quantized(backend, weight.shape(), held.layout, codes.bytes());
 }
 

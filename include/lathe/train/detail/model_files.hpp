@@ -1,16 +1,21 @@
 // A model's small files: enough to tokenise data for it, or to refuse it before its weights download.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include <lathe/io/hub.hpp>
+#include <lathe/io/model_file.hpp>
 #include <lathe/model/config.hpp>
 #include <lathe/model/detail/peft.hpp>
 #include <lathe/model/detail/recipe.hpp>
 #include <lathe/text/codec.hpp>
+#include <lathe/train/detail/vocabulary.hpp>
 #include <lathe/train/options.hpp>
 
 namespace lathe::detail {
@@ -24,7 +29,7 @@ inline void note_trained_quantization(const NetworkRecipe& recipe, const Log& lo
   if (!recipe.adapter) return;
   const fs::path file = *recipe.adapter / "lathe_settings.json";
   if (!is_file(file)) return;
-  const Json settings = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
+  const Json settings = Json::parse(read_model_file(file), nullptr, /*allow_exceptions=*/false);
   if (!settings.is_object() || settings.value("method", Json()) != "qlora") return;
   const std::string now = recipe.quantization_name();
   for (const std::string_view type : value_names(Quantization{})) {
@@ -35,39 +40,94 @@ inline void note_trained_quantization(const NetworkRecipe& recipe, const Log& lo
   }
 }
 
+/// Says where transformers would compute something else than lathe from the same config.
+inline void note_other_implementations(const ModelConfig& config, const Log& log) {
+  if (config.get<std::string>("model_type") == "mpt") {
+    if (const auto keys = MptSettings(config).keys_that_transformers_ignores(); !keys.empty()) {
+      log(cat(config.where(), ": lathe follows ", join(keys),
+              " as llm-foundry does; transformers' own MPT class ",
+              "does not, and would compute another model"));
+    }
+  } else if (config.has("auto_map")) {
+    log(cat(config.where(),
+            ": lathe never runs the code that \"auto_map\" names, and goes by \"model_type\""));
+  }
+}
+
+/// The model's folder and its config. A file of another name than config.json is a folder with nothing else
+/// in it, since what lies beside it may be another model's.
+inline std::pair<fs::path, ModelConfig> find_config(std::string_view name, const TrainOptions& options) {
+  const auto config_of = [&](Json values, const fs::path& file) {
+    return ModelConfig({std::move(values), file.string()}, options.dropout, options.attn_impl);
+  };
+  if (const fs::path file = expand_home(name); file.extension() == ".json" && is_file(file)) {
+    if (!options.from_scratch) {
+      throw InputError(cat(file.string(),
+                           ": is a config, not a model's folder; to start from random weights, ",
+                           "pass --from-scratch"));
+    }
+    return {file.filename() == "config.json" ? fs::absolute(file).parent_path() : file,
+            config_of(read_json(file), file)};
+  }
+  const fs::path folder = resolve_model(name, hub_options(options, false));
+  const fs::path file = folder / "config.json";
+  if (!has_entry(file) && has_entry(folder / adapter_config_file))
+    throw InputError(
+        cat(folder.string(), ": is an adapter; pass it as --adapter, and its base model as --model"));
+  return {folder, config_of(read_model_json(file), file)};
+}
+
 struct ModelFiles {
   std::string name;  // as the user gave it
   fs::path folder;
-  ModelConfig config;
+  ModelConfig config;  // with room for new tokens
   std::optional<TextCodec> codec;
   Json generation_config = Json::object();
   std::optional<Adapter> adapter{};  // its name is now a folder
   std::optional<Quantization>
       quantization{};  // for a load with no LoRA; a Lora and an Adapter have their own
+  bool from_scratch = false;
+  NewTokens new_tokens{};
 
+  /// `name` is a folder or a Hub name, or with from_scratch a config's file.
   static ModelFiles open(std::string_view name, const std::optional<Adapter>& adapter,
                          const TrainOptions& options) {
-    const fs::path folder = resolve_model(name, hub_options(options, false));
-    const fs::path file = folder / "config.json";
-    if (!has_entry(file) && has_entry(folder / adapter_config_file)) {
-      throw InputError(
-          cat(folder.string(), ": is an adapter; pass it as --adapter, and its base model as --model"));
-    }
-    ModelFiles files{
-        std::string(name), folder, ModelConfig({read_json(file), file.string()}, options.dropout), {}};
+    const auto [folder, config] = find_config(name, options);
+    ModelFiles files{std::string(name), folder, config, {}};
+    files.from_scratch = options.from_scratch;
     files.generation_config = read_optional_settings(folder / "generation_config.json").json();
     files.adapter = adapter;
-    if (adapter) files.adapter->name = resolve_adapter(adapter->name, hub_options(options, true));
-    files.codec = adapter ? TextCodec::open(folder, files.adapter->name) : TextCodec::open(folder);
+    note_other_implementations(config, options.log);
+
+    CodecOptions text{.chat_template = options.chat_template, .add_tokens = options.add_tokens};
+    if (adapter) {
+      if (options.from_scratch)
+        throw InputError("from_scratch trains every weight, so it cannot be used with an adapter");
+      text.adapter = resolve_adapter(adapter->name, hub_options(options, true));
+      files.adapter->name = *text.adapter;
+    }
+    if (options.tokenizer)
+      text.tokenizer = resolve_tokenizer(*options.tokenizer, hub_options(options, false));
+    files.codec = TextCodec::open(folder, text);
+
+    if (options.tokenizer) {
+      files.config = config.with_json(with_special_ids(config.json(), *files.codec));
+      files.generation_config = with_special_ids(files.generation_config, *files.codec);
+    }
+    if (options.from_scratch) {
+      files.complete_new_config();
+    } else {
+      files.make_room_for_tokens(text, options.log);
+    }
     return files;
   }
 
   /// With a `fresh` LoRA, the adapter, or neither. It refuses a quantisation that cannot be had.
   NetworkRecipe recipe(const std::optional<Lora>& fresh) const {
-    NetworkRecipe result{config, folder, fresh, quantization};
+    NetworkRecipe result{config, folder, fresh, quantization, {}, from_scratch, new_tokens};
     if (adapter) {
       result.adapter = adapter->name;
-      result.lora = read_adapter_config(*result.adapter / adapter_config_file);
+      result.lora = read_adapter_config(*result.adapter);
       result.lora->dropout = adapter->dropout.value_or(result.lora->dropout);
       result.lora->quantization = adapter->quantization;
     }
@@ -76,6 +136,7 @@ struct ModelFiles {
       if (result.lora->quantization) result.quantization = result.lora->quantization;
       result.lora->quantization = result.quantization;
     }
+    result.require_startable();
     result.bitsandbytes();
     return result;
   }
@@ -83,15 +144,52 @@ struct ModelFiles {
   /// Downloads into `folder` what it lacks of the weights: those of the config's commit, wherever the branch
   /// has moved since.
   void fetch_weights(const TrainOptions& options) const {
-    if (has_all_weights(folder)) return;
+    if (from_scratch || has_all_weights(folder)) return;
+    const auto holds = [&](std::string_view file) { return has_entry(folder / file); };
+    if (is_folder(expand_home(name)) && !holds(single_weights_file) && !holds(shard_index_file) &&
+        std::ranges::none_of(pickled_weights_files, holds)) {
+      throw InputError(cat(folder.string(), ": has no weights: neither ", single_weights_file, " nor ",
+                           shard_index_file, "; to start from random weights, pass --from-scratch"));
+    }
     HubOptions pinned = hub_options(options, true);
     pinned.revision = folder.filename().string();  // a snapshot is named for its commit
     resolve_model(name, pinned);
   }
 
   const TextCodec& required_codec() const {
-    if (!codec) throw InputError(cat(folder.string(), ": has no tokenizer.json, so it cannot take text"));
+    if (!codec)
+      throw InputError(
+          cat(folder.string(), ": has no tokenizer.json, so it cannot take text; name one with --tokenizer"));
     return *codec;
+  }
+
+ private:
+  void complete_new_config() {
+    start_rule_of(config);  // to refuse it now, and not after the data is read
+    if (codec && codec->tokenizer().size() > vocabulary_of(config))
+      config = with_vocabulary(config, codec->tokenizer().size());
+    if (config.has("architectures")) return;
+    Json values = config.json();
+    values["architectures"] = Json::array({architecture_of(config)});
+    config = config.with_json(std::move(values));
+  }
+
+  /// For the tokens that the options add, and those that the adapter added when it was trained.
+  void make_room_for_tokens(const CodecOptions& text, const Log& log) {
+    const bool changes_tokens = text.tokenizer || !text.add_tokens.empty();
+    if (!changes_tokens && !text.adapter) return;
+    const Index stored = vocabulary_of(config);
+    if (changes_tokens) {
+      new_tokens = new_tokens_for(stored, known_tokens(folder, text, *codec, log), codec->tokenizer().size());
+      new_tokens.trained = new_tokens.fresh;
+      new_tokens.trained.insert(new_tokens.trained.end(), codec->added_ids().begin(),
+                                codec->added_ids().end());
+    }
+    const Index needed =
+        text.adapter ? vocabulary_for_adapter(adapter_fields(*text.adapter), stored) : stored;
+    for (; stored + new_tokens.added_rows < needed; ++new_tokens.added_rows)
+      new_tokens.fresh.push_back(static_cast<TokenId>(stored + new_tokens.added_rows));
+    if (new_tokens.added_rows > 0) config = with_vocabulary(config, stored + new_tokens.added_rows);
   }
 };
 
