@@ -6,9 +6,11 @@ option(LATHE_BUILD_TESTS "Build the tests, which need the command" ${LATHE_BUILD
 option(LATHE_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
 option(LATHE_WITH_ONEDNN "Add lathe::onednn, for AMX and Arm BF16, and link lathe's own programs to it" OFF)
 option(LATHE_TEST_ONEDNN "Add lathe::onednn and its tests, even if no other program links it" OFF)
+option(LATHE_WITH_PARQUET "Add lathe::parquet, on Apache Arrow, and link the command to it" OFF)
 option(LATHE_WARNINGS_AS_ERRORS "Fail lathe's own programs on any warning" OFF)
 
 include(cmake/Dependencies.cmake)
+find_package(Iconv REQUIRED)  # part of glibc, and a library of its own elsewhere
 
 add_library(lathe INTERFACE)
 add_library(lathe::lathe ALIAS lathe)
@@ -17,15 +19,19 @@ target_include_directories(lathe INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_D
 target_include_directories(lathe SYSTEM INTERFACE "${LATHE_THRUST_INCLUDE_DIR}")
 # The kernels' loops need it to be vectorised at -O2, even with a Kokkos that has no OpenMP.
 target_compile_options(lathe INTERFACE "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fopenmp-simd>")
-target_link_libraries(lathe INTERFACE ${lathe_dependencies})
+target_link_libraries(lathe INTERFACE ${lathe_dependencies} Iconv::Iconv)
 
 if(LATHE_WITH_ONEDNN OR LATHE_TEST_ONEDNN)
   include(cmake/OneDnn.cmake)
 endif()
 include(cmake/Program.cmake)
+if(LATHE_WITH_PARQUET)
+  include(cmake/Parquet.cmake)
+endif()
 
 if(LATHE_BUILD_COMMAND OR LATHE_BUILD_TESTS OR LATHE_BUILD_BENCHMARKS)
   add_subdirectory(example)
+  target_link_libraries(lathe_cli PRIVATE $<TARGET_NAME_IF_EXISTS:lathe_parquet>)
 endif()
 if(LATHE_BUILD_TESTS)
   enable_testing()

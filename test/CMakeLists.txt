@@ -8,6 +8,9 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR
 if(NOT TARGET lathe::onednn)
   list(FILTER sources EXCLUDE REGEX "^onednn/")
 endif()
+if(NOT TARGET lathe::parquet)
+  list(FILTER sources EXCLUDE REGEX "parquet_test")
+endif()
 foreach(source IN LISTS sources)
   string(REGEX REPLACE "\\.cpp$" "" name "${source}")
   string(REPLACE "/" "_" name "${name}")
@@ -19,6 +22,8 @@ foreach(source IN LISTS sources)
     target_link_libraries(${name} PRIVATE lathe_instantiations)
   elseif(source MATCHES "^onednn/")  # never lathe_instantiations, which may be compiled without oneDNN
     target_link_libraries(${name} PRIVATE lathe::onednn)
+  elseif(source MATCHES "parquet_test")
+    target_link_libraries(${name} PRIVATE lathe::parquet)
   endif()
   # Optimising a test costs more time than it saves, unless it compiles kernels or reads much text.
   if(source MATCHES "^(train|model|cli|io|policy|core)/")

@@ -5,7 +5,7 @@ source tools/packages.sh
 
 cache=${LATHE_CACHE:-${XDG_CACHE_HOME:-${HOME:-$PWD/build}/.cache}/lathe}
 [[ $cache == /* ]] || cache=$PWD/$cache
-kokkos_dir='' onednn_dir=''
+kokkos_dir='' onednn_dir='' pyarrow_dir=''
 
 say() { echo "run: $*" >&2; }
 die() { say "$*" && exit 1; }
@@ -86,12 +86,24 @@ use_onednn() {
   fi
 }
 
+# Sets pyarrow_dir, unless Parquet_ROOT names an Arrow for CMake to find. Or says why not and fails.
+# Apache's wheel holds Arrow's C++ libraries and headers, and they need nothing but the C++ run time.
+use_arrow() {
+  [[ -z $pyarrow_dir && -z ${Parquet_ROOT:-} ]] || return 0
+  if ! pyarrow_dir=$(use_venv arrow tools/requirements-arrow.txt &&
+    "$python" -c 'import pyarrow; print(pyarrow.__path__[0])'); then
+    [[ -z ${LATHE_REQUIRE_PARQUET:-} ]] || die "Apache Arrow cannot be had, and LATHE_REQUIRE_PARQUET is set"
+    say "Apache Arrow cannot be had: going on without it, so Parquet files are refused"
+    return 1
+  fi
+}
+
 # Whether the CPU has AMX or Arm BF16, which lathe reaches only through oneDNN.
 cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /proc/cpuinfo; }
 
-# configure PRESET [tests] [benchmarks] [onednn]
+# configure PRESET [tests] [benchmarks] [onednn] [parquet]
 configure() {
-  local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF
+  local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF with_parquet=OFF
   local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
     libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev
     libcli11-dev libyaml-cpp-dev)
@@ -101,9 +113,11 @@ configure() {
   require "${packages[@]}"
   use_kokkos
   if [[ $with_onednn == ON || $tests == ON ]] && use_onednn; then test_onednn=$tests; else with_onednn=OFF; fi
+  if [[ $* == *parquet* || $tests == ON ]] && use_arrow; then with_parquet=ON; fi
   quietly cmake --preset "$1" "-DKokkos_DIR=$kokkos_dir" ${onednn_dir:+"-Ddnnl_DIR=$onednn_dir"} \
     "-DLATHE_BUILD_TESTS=$tests" "-DLATHE_BUILD_BENCHMARKS=$benchmarks" "-DLATHE_WITH_ONEDNN=$with_onednn" \
-    "-DLATHE_TEST_ONEDNN=$test_onednn" "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
+    "-DLATHE_TEST_ONEDNN=$test_onednn" "-DLATHE_WITH_PARQUET=$with_parquet" "-DLATHE_PYARROW_DIR=$pyarrow_dir" \
+    "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
     die "CMake could not configure the preset $1"
 }
 

@@ -52,7 +52,7 @@ inline std::unique_ptr<RecordReader> open_records(std::unique_ptr<ByteSource> so
   if (is_packed) bytes = Lookahead(std::make_unique<GzipBytes>(std::move(bytes), name));
   refuse_foreign_format(bytes.head(512), name);
 
-  if (bytes.head(parquet_magic.size()) == parquet_magic && chosen != DataFormat::text) {
+  if (starts_as_parquet(bytes.head(512))) {
     if (is_packed) throw InputError(name + ": is a Parquet file inside gzip; unpack it first");
     if (chosen && chosen != DataFormat::parquet)
       throw InputError(name + ": is a Parquet file; leave out --data-format");
@@ -60,8 +60,7 @@ inline std::unique_ptr<RecordReader> open_records(std::unique_ptr<ByteSource> so
     return open_parquet(file, bytes, shapes);
   }
   if ((chosen ? chosen : named) == DataFormat::parquet)
-    throw InputError(name +
-                     ": is not a Parquet file, which starts with PAR1; --data-format names another format");
+    throw InputError(name + ": is not a Parquet file; --data-format names another format");
 
   TextStream text(std::move(bytes), name, options.encoding, log);
   refuse_binary(text);

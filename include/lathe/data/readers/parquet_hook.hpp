@@ -1,6 +1,7 @@
 // How the Parquet reader, which needs Apache Arrow, is reached without including it.
 #pragma once
 
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -18,13 +19,18 @@
 
 namespace lathe::detail {
 
-inline constexpr std::string_view parquet_magic = "PAR1";
+/// Text may start with these letters too, but has no control characters after them.
+inline bool starts_as_parquet(std::string_view bytes) {
+  const auto is_binary = [](unsigned char byte) { return byte < '\t' || (byte > '\r' && byte < ' '); };
+  return bytes.starts_with("PAR1") && std::ranges::any_of(bytes, is_binary);
+}
+
+using ParquetOpener = std::unique_ptr<RecordReader> (*)(const Descriptor& file, const std::string& name,
+                                                        const RowShapes& shapes);
 
 /// Set before `main` if some source of the program includes parquet.hpp. No other code differs with Arrow, so
 /// targets with and without it may be linked together.
-inline constinit std::unique_ptr<RecordReader> (*parquet_opener)(const Descriptor& file,
-                                                                 const std::string& name,
-                                                                 const RowShapes& shapes) = nullptr;
+inline constinit ParquetOpener parquet_opener = nullptr;
 
 /// Parquet has its index at the end, so a pipe is first copied to a file, which vanishes when it is closed.
 inline Descriptor copy_to_temporary_file(Lookahead& bytes) {
