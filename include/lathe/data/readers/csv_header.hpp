@@ -29,7 +29,8 @@ struct Header {
   std::vector<std::string> names;        // up to the last that is not blank
   const shapes::Shape* shape = nullptr;  // null if the names give none
   bool has_title = false;
-  bool heads_rows = false;  // it has several cells, and most of the next rows have as many
+  bool heads_rows = false;     // it has several cells, and most of the next rows have as many
+  std::size_t rows_below = 0;  // of the few that were looked at
   bool is_markdown = false;
 };
 
@@ -71,6 +72,7 @@ inline Header header_at(std::string_view head, std::size_t offset, char separato
     const Survey rows = survey(below, head.size() < head_size, {separator, quoting, header.dialect.padded},
                                header.names.size(), /*most_rows=*/8);
     header.heads_rows = header.heads_rows || 4 * rows.misfits < rows.rows;
+    header.rows_below = std::max(header.rows_below, rows.rows);
   }
   return header;
 }

@@ -108,7 +108,7 @@ inline DataFormat detect_format(std::optional<DataFormat> named, std::string_vie
     if (named) log("holds a table, and is read as that in spite of its name; --data-format overrules this");
     return DataFormat::csv;
   }
-  if (has_rows && !header->has_title) {
+  if (has_rows && !header->has_title && header->rows_below > 1) {
     log("is read as plain text, though it looks like a table; for that, pass --data-format csv and "
         "--columns");
   } else if (!named && header && !options.line_by_line) {
