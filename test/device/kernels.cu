@@ -29,6 +29,9 @@ struct CompileOnlyEngine {
   void sort_by_key(std::int32_t* keys, std::int32_t* values, Index count) const {
     stable_sort_by_key(thrust::device, arena(), keys, values, count);
   }
+  void running_sum(std::int32_t* values, Index count) const {
+    running_sum_in_place(thrust::device, arena(), values, count);
+  }
 
   template <class Kernel>
   void launch(const char* label, Extent extent, const Kernel& kernel) const {
@@ -50,6 +53,8 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
 
   gather_rows(engine, t, t);
   scatter_rows(engine, t, t, 0, t);
+  put_rows(engine, t, t, t);
+  scatter_to_chosen(engine, t, t, t, t);
   norm_forward(engine, {}, t, t, t);
   norm_backward(engine, {}, t, t, t, {}, true);
   matmul(engine, {{t, t}});
@@ -62,10 +67,15 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   apply_dropout(engine, {}, t);
   head_forward(engine, t, t, t);
   head_backward(engine, t, t, t, t, t, true);
+  head_backward_to_chosen(engine, t, t, t, t, t, t);
+
   most_likely(engine, t, t);
+  sample_tokens(engine, t, {}, t);
 
   scale_add(engine, t, 1, t);
   multiply_add(engine, t, t, t);
+  clamp_forward(engine, t, 1);
+  clamp_backward(engine, t, 1, t);
   sum_along(engine, t, Axis::rows, t);
   broadcast_to(engine, t, {});
   read_columns(engine, t, 0, 0);

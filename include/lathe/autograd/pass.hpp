@@ -1,6 +1,7 @@
 // One run of a model over one batch: a tape, and what layers need to know about the tokens.
 #pragma once
 
+#include <span>
 #include <utility>
 
 #include <lathe/autograd/detail/pass_context.hpp>
@@ -28,8 +29,9 @@ template <Backend B>
 struct PassOptions {
   bool training = false;  ///< records derivatives, and turns dropout on
   RandomKey random{};     ///< dropout's key for this step
-  /// With a cache, the batch is one row, and its positions go on from the cache's length.
+  /// With a cache, each row's positions go on from its slot's length.
   KvCache<B>* cache = nullptr;
+  std::span<const Index> cache_slots{};  ///< (R); by default, row r has slot r
   Recompute recompute = Recompute::cheap;
 };
 
@@ -40,11 +42,12 @@ class Pass : public Tape<B> {
 
   Pass(const B& backend, const Batch& batch, const PassOptions<B>& options = {})
       : Tape<B>(backend, options.training, options.recompute),
-        context_(batch, options.cache),
+        context_(batch),
         tokens_(upload_ids(backend, batch.tokens)),
         positions_(upload_ids(backend, batch.positions)) {
     if (options.cache != nullptr && this->recompute() == Recompute::blocks)
       throw Error("a pass with a KV cache cannot recompute blocks, which would add their keys twice");
+    if (options.cache != nullptr) context_.use_cache(backend, batch, *options.cache, options.cache_slots);
     if (options.training) context_.turn_noise_on(backend, batch, options.random);
   }
 

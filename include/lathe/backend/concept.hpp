@@ -14,6 +14,7 @@
 #include <span>
 
 #include <lathe/backend/arguments.hpp>
+#include <lathe/backend/sampling.hpp>
 #include <lathe/core/quantized.hpp>
 #include <lathe/core/shape.hpp>
 
@@ -42,7 +43,9 @@ concept HasModelOps = requires(const B b, T t, Index count, bool wanted, NormSpe
                                AttentionSpec heads, std::span<const Sequence> sequences, Noise<T> noise,
                                Qkv<T> qkv, Attended<T> attended, NormGradients<T> gradients) {
   { gather_rows(b, t, t) } -> std::same_as<T>;
-  { scatter_rows(b, t, t, count, t) } -> std::same_as<T>;
+  { scatter_rows(b, t, t, count, t, count) } -> std::same_as<T>;
+  { put_rows(b, t, t, t) } -> std::same_as<T>;
+  { scatter_to_chosen(b, t, t, t, t, count) } -> std::same_as<T>;
   { norm_forward(b, norm, t, t, t) } -> std::same_as<T>;
   { norm_backward(b, norm, t, t, t, gradients, wanted) } -> std::same_as<NormGradients<T>>;
   { matmul(b, {Product<T>{t, t}}, Epilogue<T>{}) } -> std::same_as<T>;
@@ -55,7 +58,13 @@ concept HasModelOps = requires(const B b, T t, Index count, bool wanted, NormSpe
   { apply_dropout(b, noise, t) } -> std::same_as<T>;
   { head_forward(b, t, t, t) } -> std::same_as<T>;
   { head_backward(b, t, t, t, t, t, wanted) } -> std::same_as<HeadGradients<T>>;
+  { head_backward_to_chosen(b, t, t, t, t, t, t) } -> std::same_as<HeadGradients<T>>;
+};
+
+template <class B, class T>
+concept HasGenerationOps = requires(const B b, T t, SamplingSpec sampling) {
   { most_likely(b, t, t) } -> std::same_as<T>;
+  { sample_tokens(b, t, sampling, t) } -> std::same_as<T>;
 };
 
 /// Small general ops, for new layers and objectives.
@@ -63,6 +72,8 @@ template <class B, class T>
 concept HasGeneralOps = requires(const B b, T t, float factor, Axis axis, Shape shape, Index index) {
   { scale_add(b, t, factor, t) } -> std::same_as<T>;
   { multiply_add(b, t, t, t) } -> std::same_as<T>;
+  { clamp_forward(b, t, factor) } -> std::same_as<T>;
+  { clamp_backward(b, t, factor, t) } -> std::same_as<T>;
   { sum_along(b, t, axis, t) } -> std::same_as<T>;
   { broadcast_to(b, t, shape) } -> std::same_as<T>;
   { read_columns(b, t, index, index) } -> std::same_as<T>;
@@ -79,7 +90,8 @@ concept HasOptimizerOps =
 }  // namespace detail
 
 template <class B, class T = typename B::Tensor>
-concept Backend = std::copyable<B> && std::semiregular<T> && detail::HasTransfers<B, T> &&
-                  detail::HasModelOps<B, T> && detail::HasGeneralOps<B, T> && detail::HasOptimizerOps<B, T>;
+concept Backend =
+    std::copyable<B> && std::semiregular<T> && detail::HasTransfers<B, T> && detail::HasModelOps<B, T> &&
+    detail::HasGenerationOps<B, T> && detail::HasGeneralOps<B, T> && detail::HasOptimizerOps<B, T>;
 
 }  // namespace lathe

@@ -1,60 +1,84 @@
-// Greedy generation with a KV cache.
+// Runs a network on many prompts at once, with a KV cache, and chooses their next tokens.
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <functional>
-#include <numeric>
+#include <optional>
 #include <span>
-#include <string>
-#include <string_view>
+#include <utility>
 #include <vector>
 
+#include <lathe/train/detail/prompt_queue.hpp>
+#include <lathe/train/generate_options.hpp>
 #include <lathe/train/step.hpp>
 
-namespace lathe {
+namespace lathe::detail {
 
-struct GenerateOptions {
-  Index max_new_tokens = 256;  ///< fewer if the model runs out of positions
-  bool raw = false;            ///< continues the prompt as plain text, with no chat template
-  std::function<void(std::string_view)> on_text{};  ///< gets the reply as it grows, in whole characters
-};
+/// The token after each of the pass's targets, or no_token.
+template <Backend B>
+std::vector<TokenId> next_tokens(const B& backend, const Network<B>& network, KvCache<B>& cache,
+                                 const GenerationPass& work, const std::optional<SamplingSpec>& sampling) {
+  for (std::size_t row = 0; row < work.slots.size(); ++row) {
+    if (work.batch.positions[work.batch.offsets[row]] == 0) cache.clear(work.slots[row]);
+  }
+  Pass<B> pass(backend, work.batch, {.cache = &cache, .cache_slots = work.slots});
+  const Var<B> states = target_states(pass, network, work.batch);
+  const auto& head = network.head().value();
+  std::vector<TokenId> ids(work.seeds.size());
+  if (sampling) {
+    auto logits = matmul(backend, {{states.value(), head, Transposed::right}}, {.element = Element::f32});
+    read_ids(backend, sample_tokens(backend, std::move(logits), *sampling, upload_ids(backend, work.seeds)),
+             ids);
+  } else {
+    read_ids(backend, most_likely(backend, states.value(), head), ids);
+  }
+  return ids;
+}
 
-struct Generation {
-  std::string text{};  ///< the reply, without its stop token
-  std::vector<TokenId> prompt_ids{};
-  std::vector<TokenId> ids{};  ///< the new tokens, with the stop token if one came
-  bool stopped = false;        ///< whether the model ended the reply by itself
-};
-
-namespace detail {
+/// Gives `sink` the new tokens of all the prompts, as they come. Stopping is the sink's business.
+template <Backend B>
+void continue_prompts(const B& backend, const Network<B>& network, std::span<const Prompt> prompts,
+                      const GenerateOptions& options, const TokenSink& sink) {
+  PromptQueue queue(prompts, options, {network.vocabulary(), network.max_positions()});
+  if (queue.empty()) return;
+  KvCache<B> cache(queue.capacity(), queue.slots());
+  while (!queue.empty())
+    queue.advance(next_tokens(backend, network, cache, queue.next_pass(), sampling_of(options)), sink);
+}
 
 /// Calls `keep_going(token)` with each most likely next token, until it returns false or a limit is reached.
 template <Backend B>
 void generate_tokens(const B& backend, const Network<B>& network, std::span<const TokenId> prompt,
                      Index max_new_tokens, const std::function<bool(TokenId)>& keep_going) {
-  const Index length = std::ssize(prompt);
-  if (max_new_tokens < 1) throw InputError(cat("max_new_tokens must be above 0, got ", max_new_tokens));
-  if (length == 0) throw InputError("the prompt is empty");
-  if (length >= network.max_positions()) {
-    throw InputError(cat("the prompt has ", length,
-                         " tokens, which leaves no room for a reply in the model's ", network.max_positions(),
-                         " positions"));
-  }
-  const Index end = length + std::min(max_new_tokens, network.max_positions() - length);
-
-  KvCache<B> cache(end);
-  std::vector<TokenId> fresh(prompt.begin(), prompt.end());
-  for (Index known = length; known < end; ++known) {
-    const auto count = static_cast<std::int32_t>(fresh.size());
-    Batch batch{.tokens = fresh, .positions = fresh, .offsets = {0, count}, .target_rows = {count - 1}};
-    std::iota(batch.positions.begin(), batch.positions.end(), static_cast<std::int32_t>(known - count));
-    Pass<B> pass(backend, batch, {.cache = &cache});
-    const Var<B> last = target_states(pass, network, batch);
-    fresh.resize(1);
-    read_ids(backend, most_likely(backend, last.value(), network.head().value()), fresh);
-    if (!keep_going(fresh.front())) return;
-  }
+  const Prompt only{.ids = {prompt.begin(), prompt.end()}};
+  continue_prompts(
+      backend, network, {&only, 1}, {.max_new_tokens = max_new_tokens},
+      [&](std::size_t /*prompt*/, TokenId token, bool /*is_last*/) { return keep_going(token); });
 }
 
-}  // namespace detail
-}  // namespace lathe
+/// What decides the memory of generation.
+struct GenerationLoad {
+  Index prompts = 1;  // at once
+  Index longest_prompt = 1;
+  Index reply_tokens = 1;
+  std::optional<SamplingSpec> sampling{};
+};
+
+/// Runs the largest pass that `load` allows, with the whole cache. On the meta back end, that gives the peak.
+template <Backend B>
+void rehearse_generation(const B& backend, const Network<B>& network, const GenerationLoad& load) {
+  const Index positions = network.max_positions();
+  const Index longest = std::max<Index>(std::min(load.longest_prompt, positions - 1), 1);
+  KvCache<B> cache(PromptQueue::end_of(longest, load.reply_tokens, positions), load.prompts);
+  const Index tokens = std::min(load.prompts * longest, generation_pass_tokens(load.prompts));
+  GenerationPass work;
+  for (Index slot = 0; slot < load.prompts; ++slot) {
+    work.add_row(slot, std::vector<TokenId>((tokens + slot) / load.prompts), 0);
+    work.add_target(0);
+  }
+  // The first pass allocates the cache among its activations, and later ones must fit around it.
+  for (int pass = 0; pass < 2; ++pass) next_tokens(backend, network, cache, work, load.sampling);
+}
+
+}  // namespace lathe::detail

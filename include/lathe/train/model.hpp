@@ -1,11 +1,13 @@
 // A loaded model: its network, its tokenizer, and where it came from.
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <lathe/model/detail/assemble.hpp>
 #include <lathe/model/detail/peft.hpp>
@@ -13,6 +15,8 @@
 #include <lathe/model/families.hpp>
 #include <lathe/train/detail/model_files.hpp>
 #include <lathe/train/detail/output_folder.hpp>
+#include <lathe/train/detail/replies.hpp>
+#include <lathe/train/exact_match.hpp>
 #include <lathe/train/generate.hpp>
 
 namespace lathe {
@@ -33,17 +37,33 @@ class Model {
   const std::optional<TextCodec>& codec() const { return files_.codec; }
   const std::optional<Lora>& lora() const { return recipe_.lora; }
 
-  /// The greedy reply. The prompt is a user's turn if the model has a chat template or was trained on chats,
-  /// and otherwise a text to continue.
+  /// The reply, which is greedy unless the options say otherwise. `prompt` is read as by `encode_prompt`.
   std::string generate(std::string_view prompt, const GenerateOptions& options = {}) const {
     return generation(prompt, options).text;
   }
 
   /// The same, with the tokens.
-  Generation generation(std::string_view prompt, const GenerateOptions& options = {}) const;
+  Generation generation(std::string_view prompt, const GenerateOptions& options = {}) const {
+    return generate_batch(std::vector{encode_prompt(prompt, options.raw)}, options).front();
+  }
 
   /// The assistant's next turn after `messages`, a list of {"role", "content"}.
-  Generation reply(const Json& messages, const GenerateOptions& options = {}) const;
+  Generation reply(const Json& messages, const GenerateOptions& options = {}) const {
+    return generate_batch(std::vector{encode_chat(messages)}, options).front();
+  }
+
+  /// Replies to `options.batch_size` prompts at a time. `on_reply` gets them in order, as they are ready.
+  void generate_batch(std::span<const Prompt> prompts, const GenerateOptions& options,
+                      const ReplySink& on_reply) const;
+  std::vector<Generation> generate_batch(std::span<const Prompt> prompts,
+                                         const GenerateOptions& options = {}) const;
+
+  /// A user's turn if the model has a chat template or was trained on chats. Otherwise, or with `raw`, a text
+  /// to continue.
+  Prompt encode_prompt(std::string_view text, bool raw = false) const;
+  Prompt encode_chat(const Json& messages) const {
+    return {.ids = files_.required_codec().encode_prompt(messages), .is_chat = true};
+  }
 
   /// Writes a PEFT adapter if the model has LoRA, and otherwise a Hugging Face model, with the tokenizer.
   void save(const fs::path& folder, const SaveOptions& options = {}) const;
@@ -55,7 +75,6 @@ class Model {
   /// A new LoRA, the adapter in `files`, or neither.
   Model(B backend, detail::ModelFiles files, const std::optional<Lora>& lora, const TrainOptions& options);
 
-  Generation continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options, bool is_chat) const;
   void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
   Json generation_config() const;
@@ -80,43 +99,29 @@ Model<B>::Model(B backend, detail::ModelFiles files, const std::optional<Lora>& 
 }
 
 template <Backend B>
-Generation Model<B>::generation(std::string_view prompt, const GenerateOptions& options) const {
-  const TextCodec& text = files_.required_codec();
-  if (const auto place = detail::first_invalid_utf8(prompt)) {
+void Model<B>::generate_batch(std::span<const Prompt> prompts, const GenerateOptions& options,
+                              const ReplySink& on_reply) const {
+  detail::Replies replies(files_.required_codec(), network_.vocabulary(), prompts, options, on_reply);
+  detail::continue_prompts(
+      backend_, network_, prompts, options,
+      [&](std::size_t prompt, TokenId token, bool is_last) { return replies.push(prompt, token, is_last); });
+}
+
+template <Backend B>
+std::vector<Generation> Model<B>::generate_batch(std::span<const Prompt> prompts,
+                                                 const GenerateOptions& options) const {
+  std::vector<Generation> all(prompts.size());
+  generate_batch(prompts, options, [&](std::size_t index, Generation one) { all[index] = std::move(one); });
+  return all;
+}
+
+template <Backend B>
+Prompt Model<B>::encode_prompt(std::string_view text, bool raw) const {
+  const TextCodec& codec = files_.required_codec();
+  if (const auto place = detail::first_invalid_utf8(text))
     throw InputError(detail::cat("the prompt is not valid UTF-8 at byte ", *place + 1));
-  }
-  if (options.raw || !(text.has_own_template() || trained_on_chats_)) {
-    return continue_ids(text.encode_text(prompt), options, false);
-  }
-  return reply(Json::array({Json::object({{"role", "user"}, {"content", prompt}})}), options);
-}
-
-template <Backend B>
-Generation Model<B>::reply(const Json& messages, const GenerateOptions& options) const {
-  return continue_ids(files_.required_codec().encode_prompt(messages), options, true);
-}
-
-template <Backend B>
-Generation Model<B>::continue_ids(std::vector<TokenId> prompt, const GenerateOptions& options,
-                                  bool is_chat) const {
-  const TextCodec& text = files_.required_codec();
-  const std::vector<TokenId> stops = text.stop_tokens();
-  StreamDecoder decoder(text.tokenizer());
-  Generation result{.prompt_ids = std::move(prompt)};
-  const auto emit = [&](std::string_view piece) {
-    // Some templates leave the space after "Assistant:" to the model.
-    if (is_chat && result.text.empty() && piece.starts_with(' ')) piece.remove_prefix(1);
-    result.text += piece;
-    if (options.on_text && !piece.empty()) options.on_text(piece);
-  };
-  detail::generate_tokens(backend_, network_, result.prompt_ids, options.max_new_tokens, [&](TokenId token) {
-    result.ids.push_back(token);
-    result.stopped = std::ranges::count(stops, token) > 0;
-    if (!result.stopped) emit(decoder.push(token));
-    return !result.stopped;
-  });
-  emit(decoder.finish());
-  return result;
+  if (raw || !(codec.has_own_template() || trained_on_chats_)) return {.ids = codec.encode_text(text)};
+  return encode_chat(Json::array({Json::object({{"role", "user"}, {"content", text}})}));
 }
 
 template <Backend B>

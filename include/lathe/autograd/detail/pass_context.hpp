@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,7 @@ class PassContext {
  public:
   using Tensor = typename B::Tensor;
 
-  PassContext(const Batch& batch, KvCache<B>* cache) : cache_(cache) {
+  explicit PassContext(const Batch& batch) {
     require_equal("a batch must have a position for each token", batch.tokens.size(), batch.positions.size());
     if (batch.offsets.empty() || batch.offsets.front() != 0 ||
         batch.offsets.back() != std::ssize(batch.tokens) || !std::ranges::is_sorted(batch.offsets)) {
@@ -27,12 +28,11 @@ class PassContext {
       const Index begin = batch.offsets[row];
       sequences_.push_back({begin, batch.offsets[row + 1] - begin, begin});
     }
-    if (cache_ == nullptr) return;
-    require_equal("a batch with a KV cache must have one row", std::size_t{1}, sequences_.size());
-    require_equal("a batch must go on from the KV cache's length", cache_->length_,
-                  batch.positions.empty() ? cache_->length_ : Index{batch.positions.front()});
-    sequences_.front().past = cache_->length_;
-    cache_->length_ += sequences_.front().length;
+  }
+
+  void use_cache(const B& backend, const Batch& batch, KvCache<B>& cache, std::span<const Index> slots) {
+    cache_rows_ = upload_ids(backend, cache.extend(batch, slots, sequences_));
+    cache_ = &cache;
   }
 
   const std::vector<Sequence>& sequences() const { return sequences_; }
@@ -61,22 +61,13 @@ class PassContext {
   /// The next attention layer's inputs, with its earlier keys and values if there is a cache.
   Qkv<Tensor> with_cached_keys(const B& backend, Qkv<Tensor> fresh) {
     if (cache_ == nullptr) return fresh;
-    if (attention_sites_ == cache_->layers_.size()) {
-      const auto room = [&] {
-        return zeros(backend, fresh.k.element(), {cache_->capacity_, fresh.k.shape().cols()});
-      };
-      cache_->layers_.push_back({.k = room(), .v = room()});
-    }
-    Qkv<Tensor>& kept = cache_->layers_[attention_sites_++];
-    kept.k = add_to_block(backend, std::move(kept.k), sequences_.front().past, 0, fresh.k);
-    kept.v = add_to_block(backend, std::move(kept.v), sequences_.front().past, 0, fresh.v);
-    return {std::move(fresh.q), kept.k, kept.v};
+    return cache_->store(backend, attention_sites_++, cache_rows_, std::move(fresh));
   }
 
  private:
   std::vector<Sequence> sequences_;
-  Tensor seeds_;
-  KvCache<B>* cache_;
+  Tensor seeds_, cache_rows_;  // (N) i32
+  KvCache<B>* cache_ = nullptr;
   std::uint32_t noise_sites_ = 0;
   std::size_t attention_sites_ = 0;
 };

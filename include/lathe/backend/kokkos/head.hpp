@@ -58,22 +58,6 @@ struct SoftmaxAtTarget {
   }
 };
 
-struct IndexOfLargest {
-  std::int32_t* ids;    // (N)
-  const float* logits;  // (N, V)
-  Index vocabulary;
-
-  template <class Lanes>
-  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
-    const float* z = logits + row * vocabulary;
-    const float largest = lanes.max(vocabulary, [&](int v) { return z[v]; });
-    // The lowest id wins a tie. A float holds any id below 2^24 exactly; all-NaN logits give the last id.
-    const auto last = float(vocabulary - 1);
-    const float lowest = -lanes.max(vocabulary, [&](int v) { return z[v] == largest ? -float(v) : -last; });
-    lanes.once([&] { ids[row] = static_cast<std::int32_t>(lowest); });
-  }
-};
-
 /// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, d_logits)` after each chunk.
 template <KernelEngine E, class Use>
 DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const DenseTensor& weight,
@@ -148,16 +132,6 @@ HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, 
   const DenseTensor factors = convert(engine, d_log_probs, Element::f32);
   d.log_probs = for_each_head_chunk(engine, x, weight, targets, factors.data<float>(), propagate);
   return d;
-}
-
-/// (N) i32: each row's most likely token. For a few rows at a time, as their logits are whole.
-template <KernelEngine E>
-DenseTensor most_likely(const E& engine, const DenseTensor& x, const DenseTensor& weight) {
-  const DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}}, {.element = Element::f32});
-  DenseTensor ids = empty<std::int32_t>(engine, {x.rows()});
-  engine.launch("lathe::most_likely", extent_of(logits),
-                IndexOfLargest{ids.data<std::int32_t>(), logits.data<float>(), logits.cols()});
-  return ids;
 }
 
 }  // namespace lathe::detail

@@ -4,6 +4,7 @@
 #include <lathe/backend/kokkos/activation.hpp>
 #include <lathe/backend/kokkos/attention.hpp>
 #include <lathe/backend/kokkos/block.hpp>
+#include <lathe/backend/kokkos/chosen_rows.hpp>
 #include <lathe/backend/kokkos/elementwise.hpp>
 #include <lathe/backend/kokkos/gather.hpp>
 #include <lathe/backend/kokkos/head.hpp>
@@ -12,4 +13,5 @@
 #include <lathe/backend/kokkos/optimizer.hpp>
 #include <lathe/backend/kokkos/reduce.hpp>
 #include <lathe/backend/kokkos/rotary.hpp>
+#include <lathe/backend/kokkos/sample.hpp>
 #include <lathe/backend/kokkos/transfer.hpp>
