@@ -1,6 +1,7 @@
 # The target lathe_header_check compiles every header alone, and includes it twice.
 set(root "${PROJECT_SOURCE_DIR}/include")
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE "${root}" "${root}/*.hpp")
+list(FILTER headers EXCLUDE REGEX "/parquet\\.hpp$")  # lathe::parquet compiles it alone
 if(NOT TARGET lathe::onednn)
   list(FILTER headers EXCLUDE REGEX "/onednn")
 endif()

@@ -1,6 +1,8 @@
 // lathe: trains and fine-tunes language models. This header brings in all of it.
 #pragma once
 
+#include <lathe/data/questions.hpp>
+#include <lathe/data/texts.hpp>
 #include <lathe/train/runtime.hpp>
 #include <lathe/train/trainer.hpp>
 

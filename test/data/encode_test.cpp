@@ -6,6 +6,7 @@
 #include <iterator>
 #include <optional>
 #include <random>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -16,6 +17,8 @@
 #include <unistd.h>
 
 #include <lathe/data/encode.hpp>
+#include <lathe/data/questions.hpp>
+#include <lathe/data/texts.hpp>
 #include <lathe/io/hub.hpp>
 
 #include "data/helpers.hpp"
@@ -36,7 +39,7 @@ using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
-using Examples = std::vector<Example>;
+using Encoded = std::vector<Example>;
 using Texts = std::vector<std::string>;
 
 TextCodec codec_with(const std::string& template_name, std::string_view tokenizer = "byte-level") {
@@ -60,20 +63,19 @@ Texts trained(const Example& example, const TextCodec& codec) {
   }
 }
 
-Examples without_lines(Examples examples) {
+Encoded without_lines(Encoded examples) {
   for (Example& example : examples) example.line = 0;
   return examples;
 }
 
 class Rows : public testing::Test {
  protected:
-  Examples load_file(const fs::path& path, const std::optional<TextCodec>& codec) {
+  Encoded load_file(const fs::path& path, const std::optional<TextCodec>& codec) {
     rules.log = log.log();
-    return encode(Dataset::open(path, {.skip_bad_rows = rules.skip_bad_rows, .log = rules.log}), codec,
-                  rules);
+    return encode(Dataset::open(path, reading), codec, rules).to_vector();
   }
 
-  Examples load(std::string_view bytes, const std::optional<TextCodec>& codec = chatml()) {
+  Encoded load(std::string_view bytes, const std::optional<TextCodec>& codec = chatml()) {
     return load_file(folder.write("rows.jsonl", bytes), codec);
   }
 
@@ -91,94 +93,38 @@ class Rows : public testing::Test {
 
   test::TempDir folder;
   LogLines log;
+  ReadOptions reading;
   EncodeRules rules{.max_length = 4096};
 };
 
 constexpr const char* good = R"({"question": "Café? 🌉", "answer": "Yes."})";
 
-// Reading files.
+// What the readers find, as the user hears of it.
 
 using Reading = Rows;
 
-std::string utf16(std::u16string_view text, bool big_endian) {
-  std::string bytes;
-  for (const char16_t unit : text)
-    for (const int shift : {big_endian ? 8 : 0, big_endian ? 0 : 8})
-      bytes += static_cast<char>(unit >> shift);
-  return bytes;
-}
-
-TEST_F(Reading, EveryWayOfSavingGivesTheSameRowsAtTheirTrueLines) {
-  const std::string row = good, indented = Json::parse(row).dump(2);
-  const std::u16string wide = uR"({"question": "Café? 🌉", "answer": "Yes."})";
-  const Examples expected = without_lines(load(row + "\n" + row + "\n"));
-  const std::vector<std::pair<std::string, int>> files{{"\xEF\xBB\xBF" + row + "\r\n \t\r\n\r\n" + row, 4},
-                                                       {"\xEF\xBB\xBF" + row + "\n\xEF\xBB\xBF" + row, 2},
-                                                       {row + "\r" + row + "\r", 2},
-                                                       {"[" + row + "," + row + "]", 1},
-                                                       {"\n[\n" + indented + ",\n" + indented + "\n]\n", 7},
-                                                       {indented + "\n" + indented, 5},
-                                                       {utf16(u"\uFEFF" + wide + u"\r\n" + wide, false), 2},
-                                                       {utf16(u"\uFEFF" + wide + u"\r\n" + wide, true), 2},
-                                                       {utf16(wide + u"\n" + wide, false), 2}};
-  for (const auto& [bytes, second_line] : files) {
-    const Examples examples = load(bytes);
-    EXPECT_EQ(without_lines(examples), expected) << bytes;
-    EXPECT_EQ(examples.back().line, second_line) << bytes;
-  }
-  EXPECT_THAT(log, IsEmpty());
-}
-
-TEST_F(Reading, ReadsAPipe) {
+TEST_F(Reading, APipeIsReadOnce) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   ASSERT_GT(write(ends[1], good, std::string_view(good).size()), 0);
   close(ends[1]);
-  EXPECT_EQ(Dataset::open("/dev/fd/" + std::to_string(ends[0])).size(), 1);
+  const Dataset piped = Dataset::open("/dev/fd/" + std::to_string(ends[0]));
+  EXPECT_EQ(encode(piped, chatml()).size(), 1);
+  EXPECT_THAT([&] { encode(piped, chatml()); }, refuses_with("is a pipe", "read already"));
   close(ends[0]);
 }
 
-TEST_F(Reading, RefusesOtherFormatsByName) {
-  rules.skip_bad_rows = true;
-  EXPECT_THAT(loading("question,answer\na,b\n"), refuses_with("rows.jsonl", "CSV", "JSON Lines"));
-  EXPECT_THAT(loading("\x1F\x8B\x08"), refuses_with("gzip"));
-  EXPECT_THAT(loading("```json\n[]\n```"), refuses_with("Markdown"));
-  EXPECT_THAT(loading("PAR1...."), refuses_with("Parquet"));
-  EXPECT_THAT(loading("version https://git-lfs.github.com/spec/v1\n"), refuses_with("Git LFS"));
+TEST_F(Reading, AFileThatIsAbsentOrEmptyIsRefused) {
   for (const char* empty : {"", " \r\n", "[]"}) EXPECT_THAT(loading(empty), refuses_with("holds no rows"));
   EXPECT_THAT([&] { Dataset::open(folder / "absent.jsonl"); }, refuses_with("absent.jsonl"));
 }
 
 TEST_F(Reading, AMalformedRowIsNamedAndStopsTheRunUnlessSkipped) {
-  const std::vector<std::pair<std::string, std::string>> rows{
-      {R"({"text": "cut)", "the line ends inside a JSON string"},
-      {R"({"text": "cut")", "the line ends inside a JSON value"},
-      {R"({'text': 'python'})", "invalid JSON at column 2"},
-      {"{\"text\": \"caf\xE9\"}", "invalid UTF-8: byte 0xE9"},
-      {"{\"text\": " + std::string(100000, '['), "nested"},
-      {R"({"text": "a",})", "a comma too many"},
-      {R"({"text": "a"}{"text": "b"})", "column 14: unexpected '{'"},
-      {"// notes", "no comments"},
-      {"42", "must be a JSON object"},
-      {R"({"title": "a", "text": null})",
-       R"("title", "text" (null); the known shapes are input_ids + labels)"},
-      {R"({"text": 1.5})", "\"text\" must be a string"},
-      {R"({"messages": {}})", "must be a list of turns"},
-      {R"({"messages": [7]})", "turn 1"},
-      {R"({"messages": [{"role": "judge", "content": "a"}]})",
-       R"("judge"; the known roles are system, user)"},
-      {R"({"messages": [{"role": "user", "content": null}]})", "has no \"content\""},
-      {R"({"messages": [{"role": "user", "content": [{"type": "image"}]}]})", "type \"image\""},
-      {R"({"messages": [{"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}]})",
-       "arguments"},
-      {R"({"messages": [], "unmask": true})", "\"unmask\" is not supported"},
-      {R"({"prompt": "a", "completion": []})", "\"prompt\" must be a list"},
-      {R"({"input_ids": [1, 2], "labels": [2]})", "2 items and \"labels\" has 1"},
-      {R"({"input_ids": [1, 4294967297], "labels": [1, 2]})", "item 2"},
-      {R"({"input_ids": [1, 2], "labels": [-1, 2]})", "-100"},
-      {R"({"input_ids": [1, 2], "labels": [1, 1000]})", "id 1000 is outside the model's vocabulary of 1000"}};
   rules.vocab_size = 1000;
-  for (const auto& [row, cause] : rows) {
+  for (const auto& [row, cause] : {std::pair{R"({"text": "cut)", "the line ends inside a JSON string"},
+                                   {R"({"text": 1.5})", "\"text\" must be a string"},
+                                   {R"({"input_ids": [1, 2], "labels": [1, 1000]})",
+                                    "id 1000 is outside the model's vocabulary of 1000"}}) {
     const std::string file = good + "\n\n"s + row + "\n" + good;
     rules.skip_bad_rows = false;
     EXPECT_THAT(loading(file), refuses_with("rows.jsonl: line 3: ", cause, "--skip-bad-rows"));
@@ -190,17 +136,20 @@ TEST_F(Reading, AMalformedRowIsNamedAndStopsTheRunUnlessSkipped) {
   }
 }
 
-TEST_F(Reading, ABadFirstLineSpoilsNoOther) {
-  rules.skip_bad_rows = true;
-  for (const char* first : {R"({"text": "cut)", "{", "# notes"})
-    EXPECT_EQ(load(first + "\n"s + good + "\n" + good).size(), 2) << first;
-}
-
-TEST_F(Reading, FaultsInAnArrayAreNamedByTrueLine) {
-  EXPECT_THAT(loading("[\n"s + good + ",\n{\n\"text\":\noops\n}]"), refuses_with("line 3: ", "at line 5"));
-  EXPECT_THAT(loading("["s + good + ",{}," + good + "]"), refuses_with("line 1 (row 2)"));
-  EXPECT_THAT(loading("[\n"s + good + ",\n" + good + "\n"), refuses_with("line 3", "closing bracket"));
-  EXPECT_THAT(loading("[\n"s + good + ",\n{\"text\": \"cu"), refuses_with("line 3", "file ends inside"));
+TEST_F(Reading, EachOfAFoldersFilesIsNamedForItsOwnRows) {
+  folder.write("a.jsonl", good + "\n"s + good);
+  folder.write("b.jsonl", "");
+  folder.write("c.csv", "question,answer\nOak?,Ash.\n");
+  folder.write("d.jsonl", good + "\n{}"s);
+  EXPECT_THAT([&] { load_file(folder.path(), chatml()); }, refuses_with("d.jsonl: line 2"));
+  log.clear();
+  const Examples rows =
+      encode(Dataset::open(folder.path()), chatml(), {.skip_bad_rows = true, .log = log.log()});
+  EXPECT_THAT(log, ElementsAre(HasSubstr("b.jsonl: holds no rows"), HasSubstr("d.jsonl: line 2"),
+                               HasSubstr("4 of 5 rows remain")));
+  EXPECT_THAT(rows.place_of(1), testing::EndsWith("a.jsonl: line 2"));
+  EXPECT_THAT(rows.place_of(2), testing::EndsWith("c.csv: line 2"));
+  EXPECT_THAT(rows.place_of(3), testing::EndsWith("d.jsonl: line 1"));
 }
 
 TEST_F(Reading, ManyBadRowsAreCountedNotListed) {
@@ -237,29 +186,10 @@ TEST_F(Reading, DamagedFilesLoadOrGiveAnInputError) {
   }
 }
 
-TEST(Dataset, SplitsIntoDisjointPartsBySeed) {
-  Examples examples;
-  for (TokenId id = 0; id < 20; ++id) examples.push_back({.input_ids = {0, id}, .labels = {0, id}});
-  const Dataset all = Dataset::from_examples(examples);
-  const auto ids = [](const Dataset& part) {
-    std::vector<TokenId> result;
-    for (const Example& example : encode(part, std::nullopt)) result.push_back(example.labels[1]);
-    return result;
-  };
-  const auto [rest, held_out] = all.split(5, 1);
-  std::vector<TokenId> both;
-  std::ranges::merge(ids(rest), ids(held_out), std::back_inserter(both));
-  EXPECT_EQ(both, ids(all));
-  EXPECT_EQ(held_out.size(), 5);
-  EXPECT_EQ(ids(all.split(5, 1).second), ids(held_out));
-  EXPECT_NE(ids(all.split(5, 2).second), ids(held_out));
-  EXPECT_THAT([&] { all.split(20, 1); }, refuses_with("20 of 20"));
-}
-
 TEST(Dataset, TakesRowsFromMemory) {
   const Json text = {{"text", "a"}};
-  EXPECT_FALSE(Dataset::from_rows({text, text}).has_chats());
-  EXPECT_TRUE(Dataset::from_rows({text, Json::parse(good)}).has_chats());
+  EXPECT_FALSE(encode(Dataset::from_rows({text, text}), chatml()).report().has_chats);
+  EXPECT_TRUE(encode(Dataset::from_rows({text, Json::parse(good)}), chatml()).report().has_chats);
   EXPECT_THAT([&] { Dataset::from_rows({text, Json(3)}); }, refuses_with("row 2"));
   EXPECT_THAT([] { Dataset::from_examples({}); }, refuses_with("no rows"));
 }
@@ -309,7 +239,7 @@ TEST_F(Shapes, ColumnsReachTheTemplate) {
   const TextModel model("byte-level", "{{ tone }} {{ messages | map(attribute='content') | join(' ') }}</s>");
   model.write("additional_chat_templates/tool_use.jinja",
               "{{ tools[0].name }} {{ messages[-1].content }}</s>");
-  const Examples rows =
+  const Encoded rows =
       load(R"({"question": "q", "answer": "a", "system": "s", "chat_template_kwargs": {"tone": "t"}}
                                 {"question": "q", "answer": "a", "tools": "[{\"name\": \"f\"}]"})",
            model.codec());
@@ -332,9 +262,9 @@ TEST_F(Shapes, StringsSkipTheTemplateAndEndWithOneEos) {
 }
 
 TEST_F(Shapes, TokenRowsNeedNoTokenizerAndPaddingIsKnownByItsMask) {
-  const Examples rows = load(R"({"input_ids": [5, 6, 1], "labels": [-100, 6, 1]}
+  const Encoded rows = load(R"({"input_ids": [5, 6, 1], "labels": [-100, 6, 1]}
       {"input_ids": [5, 6, 1, 1, 1], "labels": [-100, 6, 1, 1, 1], "attention_mask": [1, 1, 1, 0, 0]})",
-                             std::nullopt);
+                            std::nullopt);
   const Example expected{.input_ids = {5, 6, 1}, .labels = {-100, 6, 1}};
   EXPECT_THAT(without_lines(rows), ElementsAre(expected, expected));
   rules.skip_bad_rows = true;
@@ -358,12 +288,114 @@ TEST_F(Shapes, TruncationIsCountedAndALostAnswerIsNamed) {
            "\n";
   };
   rules.max_length = 10;
-  const Examples rows = load(row(4, 5) + row(10, 5) + row(9, 20));
+  const Encoded rows = load(row(4, 5) + row(10, 5) + row(9, 20));
   ASSERT_EQ(rows.size(), 2);
   EXPECT_THAT(trained(rows[1], chatml()), ElementsAre("%"));
   EXPECT_THAT(log, ElementsAre(HasSubstr("line 2: the row has 16 tokens, and the limit of 10"),
                                HasSubstr("1 row is cut to 10 tokens"), HasSubstr("2 of 3 rows remain")));
   EXPECT_THAT(loading(row(10, 5)), refuses_with("no usable row", "16 tokens", "--max-length"));
+}
+
+TEST_F(Shapes, TheReportCountsEveryRowByWhatBecameOfIt) {
+  const std::string row = R"({"input_ids": [1, 2, 3, 4, 5, 6], "labels": )";
+  const fs::path file = folder.write("rows.jsonl", row + "[-100, -100, 3, 4, 5, 6]}\n" + row +
+                                                       "[-100, -100, -100, -100, 5, 6]}\n{}\n[]\n" +
+                                                       R"({"input_ids": [1, 2], "labels": [1, 2]})");
+  const DataReport expected{.rows = 2,
+                            .tokens = 6,
+                            .trained_tokens = 3,
+                            .longest_row = 4,
+                            .truncated_rows = 1,
+                            .cut_tokens = 2,
+                            .dropped = {{"answer past the maximum length", 1}, {"malformed", 2}}};
+  EXPECT_EQ(encode(Dataset::open(file), {}, {.max_length = 4, .skip_bad_rows = true, .log = {}}).report(),
+            expected);
+}
+
+TEST_F(Shapes, TrainOnChoosesTheTurns) {
+  const Json chat = dialogue({"a", "b", "c", "d"});
+  const char* pair = R"({"prompt": "Which gate?", "completion": " Nine."})";
+  rules.train_on = TrainOn::last;
+  EXPECT_THAT(trained(load_chat(chat, chatml()), chatml()), ElementsAre("d<|im_end|>"));
+  EXPECT_THAT(trained_in(pair), ElementsAre(" Nine.</s>"));
+  rules.train_on = TrainOn::all;
+  const Example all = load_chat(chat, chatml());
+  EXPECT_EQ(all.target_count(), std::ssize(all.input_ids) - 1);
+  EXPECT_THAT(trained_in(pair), ElementsAre("Which gate? Nine.</s>"));
+}
+
+TEST_F(Shapes, AWholeTextBecomesBlocksOfTheIdsOfOnePiece) {
+  std::mt19937 random(3);
+  const Texts words{"lathe", " turns", " é", "\n", "\n\n", "  ", " 42", ".", "oak\nash"};
+  std::string text = "The";
+  while (text.size() < 600'000) text += words[random() % words.size()];
+  rules.max_length = 100;
+  for (const char* tokenizer : {"byte-level", "sentencepiece"}) {
+    const TextCodec codec = TextModel(tokenizer).codec();
+    std::vector<TokenId> expected = codec.encode_text(text), ids;
+    expected.push_back(codec.stop_tokens().front());
+    if (expected.size() % 100 == 1) expected.pop_back();
+    for (const Example& block : load_file(folder.write("book.txt", text), codec)) {
+      EXPECT_EQ(ids.size() % 100, 0);
+      EXPECT_EQ(block.labels, block.input_ids);
+      ids.insert(ids.end(), block.input_ids.begin(), block.input_ids.end());
+    }
+    EXPECT_TRUE(ids == expected) << tokenizer;
+  }
+  EXPECT_THAT(log, IsEmpty());
+}
+
+TEST_F(Shapes, ALongTextIsCutUnlessItMayBeSplit) {
+  const std::string rows = Json{{"text", std::string(24, '!')}}.dump() + "\n" +
+                           Json{{"prompt", "?"}, {"completion", std::string(24, '!')}}.dump();
+  const auto lengths = [&] {
+    std::vector<std::size_t> all;
+    for (const Example& row : load(rows)) all.push_back(row.input_ids.size());
+    return all;
+  };
+  rules.max_length = 10;
+  EXPECT_THAT(lengths(), ElementsAre(10, 10));
+  EXPECT_THAT(log, ElementsAre(AllOf(HasSubstr("2 rows are cut"), HasSubstr("--packing"))));
+  rules.split_long_texts = true;
+  EXPECT_THAT(lengths(), ElementsAre(10, 10, 5, 10));
+}
+
+TEST_F(Shapes, AQuestionIsWhatPrecedesTheLastAnswerInTraining) {
+  const std::vector<Json> rows{{{"messages", dialogue({"a", "b", "Which gate?", "Nine."})}},
+                               {{"instruction", "Which gate?"}, {"output", "Nine."}},
+                               {{"input_ids", chatml().encode_text("?!")},
+                                {"labels", {ignored_label, chatml().encode_text("!").at(0)}}}};
+  const Dataset data = Dataset::from_rows(rows);
+  const Examples examples = encode(data, chatml(), {.train_on = TrainOn::last});
+  const std::vector<Question> asked = questions(data, chatml());
+  ASSERT_EQ(asked.size(), 3);
+  for (std::size_t i = 0; i < asked.size(); ++i) {
+    const auto [ids, labels, line] = examples[i];
+    const auto answer = std::ranges::find_if(labels, [](TokenId id) { return id != ignored_label; });
+    EXPECT_EQ(asked[i].prompt_ids, std::vector(ids.begin(), ids.begin() + (answer - labels.begin())));
+    EXPECT_EQ(asked[i].answer, i < 2 ? "Nine." : "!");
+    EXPECT_EQ(asked[i].is_chat, i == 0);
+  }
+  EXPECT_EQ(questions(data, chatml(), {}, 2).size(), 2);
+}
+
+TEST_F(Shapes, AQuestionNeedsNoAnswer) {
+  const Dataset data =
+      Dataset::open(folder.write("rows.jsonl", "\n{\"question\": \"Oak?\"}\n{\"prompt\": \"Ash\"}"));
+  const std::vector<Question> asked = questions(data, chatml());
+  EXPECT_EQ(asked.at(0).prompt_ids, chatml().encode_prompt(dialogue({"Oak?"})));
+  EXPECT_EQ(asked.at(1).prompt_ids, chatml().encode_text("Ash"));
+  EXPECT_THAT(asked, testing::Each(testing::Field(&Question::answer, std::nullopt)));
+  EXPECT_THAT(asked[0].place, testing::EndsWith("rows.jsonl: line 2"));
+  EXPECT_THAT([&] { questions(Dataset::open(folder.write("book.txt", "Oak.\nAsh.")), chatml()); },
+              refuses_with("--line-by-line"));
+}
+
+TEST_F(Shapes, EveryTextOfARowReachesATokenizersTraining) {
+  Texts texts;
+  for_each_text(Dataset::from_rows({Json::parse(good), {{"prompt", "a"}, {"completion", "b"}}}),
+                [&](std::string_view text) { texts.emplace_back(text); });
+  EXPECT_THAT(texts, ElementsAre("Café? 🌉", "Yes.", "ab"));
 }
 
 // Masks.
@@ -375,7 +407,7 @@ TEST_F(Masks, EqualTransformersWithGenerationTagsAndWithout) {
     const std::string tagged = test::fixture_template(reference["template"]);
     for (const std::string& source : {tagged, test::without_generation_tags(tagged)}) {
       const TextCodec codec = TextModel(reference["tokenizer"].get<std::string>(), source).codec();
-      const Examples rows = load_file(test::fixture("data/chats.jsonl"), codec);
+      const Encoded rows = load_file(test::fixture("data/chats.jsonl"), codec);
       ASSERT_EQ(rows.size(), reference["rows"].size());
       for (std::size_t i = 0; i < rows.size(); ++i) {
         SCOPED_TRACE(detail::cat(reference["tokenizer"], reference["template"], " line ", i + 1));
@@ -504,7 +536,7 @@ class PublicCases : public Rows {
  protected:
   void SetUp() override { LATHE_SKIP_WITHOUT_PUBLIC_DATA(); }
 
-  Examples load_case(const std::string& name, const TextCodec& codec) {
+  Encoded load_case(const std::string& name, const TextCodec& codec) {
     log.clear();
     return load_file(test::public_data("cases/" + name), codec);
   }
@@ -530,7 +562,7 @@ class PublicTemplates : public PublicCases,
 
 TEST_P(PublicTemplates, TrainEachAnswerAndItsEndInEveryFormOfTheSameChats) {
   const TextCodec codec = open_codec();
-  const Examples clean = load_case("clean.jsonl", codec);
+  const Encoded clean = load_case("clean.jsonl", codec);
   if (name().starts_with("mistralai")) {
     EXPECT_THAT(log, ElementsAre(HasSubstr("line 2: the chat template leaves out turn 1 (system)")));
   } else {
@@ -552,7 +584,7 @@ TEST_P(PublicTemplates, TrainEachAnswerAndItsEndInEveryFormOfTheSameChats) {
 
 TEST_P(PublicTemplates, TrainToolCallsOrReportThatTheyCannot) {
   const TextCodec codec = open_codec();
-  const Examples rows = without_lines(load_case("tool-calls.jsonl", codec));
+  const Encoded rows = without_lines(load_case("tool-calls.jsonl", codec));
   EXPECT_THAT(rows, ElementsAre(rows.at(0), rows.at(0), rows.at(0)));
   const auto answer = testing::EndsWith(ended("It will be 2.4 metres."));
   if (std::get<0>(GetParam()).shows_tools) {
@@ -573,7 +605,7 @@ TEST_P(PublicTemplates, KeepSpecialTextAsText) {
   const auto specials = [&](const Example& row) {
     return std::ranges::count_if(row.input_ids, [&](TokenId id) { return codec.tokenizer().is_special(id); });
   };
-  const Examples rows = load_case("special-token-text.jsonl", codec);
+  const Encoded rows = load_case("special-token-text.jsonl", codec);
   ASSERT_EQ(rows.size(), 4);
   for (const Example& row : rows) {
     EXPECT_EQ(specials(row), specials(rows[0]));
@@ -630,10 +662,27 @@ TEST_F(PublicCases, BadRowsAreNamedByLineAndCause) {
   EXPECT_EQ(load_case("bad-answer-truncated.jsonl", chatml()).size(), 3);
 }
 
-TEST_F(PublicCases, ShareGptAndInstructLabFilesLoadWhole) {
-  EXPECT_EQ(load_file(test::public_data("data/sharegpt-dummy.json"), chatml()).size(), 500);
-  EXPECT_EQ(load_file(test::public_data("data/instructlab-sdg-messages.jsonl"), chatml()).size(), 28);
+TEST_F(PublicCases, PublicFilesLoadWholeWithNoOption) {
+  for (const auto& [name, rows] : {std::pair{"sharegpt-dummy.json", 500},
+                                   {"instructlab-sdg-messages.jsonl", 28},
+                                   {"instructlab-legacy-puns.jsonl", 91},
+                                   {"alpaca-format-instructions.json", 1100},
+                                   {"gsm8k-train.jsonl", 3000}})
+    EXPECT_EQ(load_file(test::public_data("data/"s + name), chatml()).size(), rows) << name;
   EXPECT_THAT(log, IsEmpty());
+}
+
+TEST_F(PublicCases, AlpacaTrainsItsOutputsAlikeFromJsonAndCsv) {
+  const Encoded rows = without_lines(load_case("alpaca.jsonl", chatml()));
+  std::istringstream lines(test::file_text(test::public_data("cases/alpaca.jsonl")));
+  std::size_t count = 0;
+  for (std::string line; std::getline(lines, line); ++count) {
+    EXPECT_THAT(trained(rows.at(count), chatml()),
+                ElementsAre(Json::parse(line)["output"].get<std::string>() + "</s>"));
+  }
+  EXPECT_EQ(count, 5);
+  for (const char* twin : {"alpaca.csv", "alpaca-semicolon.csv"})
+    EXPECT_EQ(without_lines(load_case(twin, chatml())), rows) << twin;
 }
 
 TEST_F(PublicCases, SmolLm2OnGsm8kEqualsTransformers) {

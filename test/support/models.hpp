@@ -28,7 +28,7 @@ inline std::string test_name(const testing::TestParamInfo<const char*>& info) {
 
 /// Eight rows of 3 to 150 tokens.
 inline Dataset uneven_rows() { return Dataset::open(fixture("models/rows.jsonl")); }
-inline std::vector<Example> uneven_examples() { return encode(uneven_rows(), std::nullopt); }
+inline std::vector<Example> uneven_examples() { return encode(uneven_rows(), std::nullopt).to_vector(); }
 
 inline TrainOptions quiet(TrainOptions options = {}) {
   options.log = log_nothing;

@@ -289,7 +289,10 @@ std::vector<detail::RowIds> passes(const std::vector<Index>& lengths, detail::Pa
   std::vector<detail::RowSize> sizes;
   sizes.reserve(lengths.size());
   for (const Index length : lengths) sizes.push_back({length, 1});
-  return detail::passes_over_all(sizes, limits);
+  std::vector<detail::RowIds> all;
+  for (const auto& [first, count] : detail::split_into_passes(sizes, limits))
+    all.push_back(ranges::views::iota(first, first + count) | ranges::to_vector);
+  return all;
 }
 
 TEST(Passes, AreFewAndEven) {

@@ -26,7 +26,7 @@ struct ConfigOnly {
 };
 
 Dataset blank_data(std::size_t rows, Index length) {
-  return Dataset::from_examples(detail::blank_rows(detail::PassRows(rows, {length, length - 1})));
+  return Dataset::from_examples(detail::blank_rows(detail::RowSizes(rows, {length, length - 1})));
 }
 
 template <class Precision>
@@ -75,11 +75,31 @@ TEST(Plan, CountsWhatElseTheTrainerHolds) {
 }
 
 TEST(Plan, RehearsesTheWorstPassOfTheStepsThatWillRun) {
-  const std::vector<detail::RowSize> rows{{5, 1}, {9, 1}, {50, 1}, {7, 1}, {6, 5}, {8, 7}, {99, 98}};
+  const detail::RowSizes rows{{5, 1}, {9, 1}, {50, 1}, {7, 1}, {6, 5}, {8, 7}, {99, 98}};
   const TrainOptions three_steps{.max_steps = 3, .per_device_train_batch_size = 2, .shuffle = false};
-  using Steps = std::vector<std::vector<detail::PassRows>>;
-  EXPECT_EQ(detail::worst_steps(rows, three_steps, 20),
-            (Steps{{{rows[2]}, {rows[3]}}, {{rows[4], rows[5]}}}));
+  const auto steps = detail::steps_to_plan(encode(Dataset::from_examples(detail::blank_rows(rows)), {}),
+                                           {three_steps, 1024}, three_steps);
+  using Steps = std::vector<std::vector<detail::RowSizes>>;
+  EXPECT_EQ(detail::worst_steps(steps, {2, 20}), (Steps{{{rows[2]}, {rows[3]}}, {{rows[4], rows[5]}}}));
+}
+
+TEST(Plan, AllowsForTheLongestRowOfACorpusTooLargeToLookThrough) {
+  detail::RowSizes rows(70'000, {2, 1});
+  rows.back() = {200, 1};
+  const Examples examples = encode(Dataset::from_examples(detail::blank_rows(rows)), {});
+  const TrainOptions options{.per_device_train_batch_size = 4, .shuffle = false};
+  const auto steps = detail::steps_to_plan(examples, {options, 1024}, options);
+  EXPECT_LT(steps.size(), rows.size() / 4);
+  EXPECT_EQ(steps.back(), detail::RowSizes(4, {200, 199}));
+  EXPECT_EQ(detail::groups_to_plan(examples).back().front().tokens, 200);
+}
+
+TEST(Plan, CountsNoGradientsOrMomentsForFrozenParameters) {
+  const auto plan = [](const TrainOptions& options) {
+    return CpuTrainer(quiet(options)).plan(tiny_model("llama"), {}, uneven_rows()).memory;
+  };
+  EXPECT_LT(plan({.freeze = {"layers"}}).optimizer, plan({}).optimizer);
+  EXPECT_THAT([&] { plan({.learning_rates = {"v_porj=1e-3"}}); }, refuses_with("v_porj"));
 }
 
 TEST(Plan, ALargeQloraRunStaysUnderSixGibibytesUnasked) {

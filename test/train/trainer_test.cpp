@@ -42,7 +42,7 @@ TEST_P(Saving, TheOutputFolderAloneReproducesTheTrainingIds) {
   trainer.fit(model, chats);
   const Preview saved = trainer.preview(out.string(), chats);
   EXPECT_TRUE(saved.codec->has_own_template());
-  EXPECT_EQ(saved.examples.at(0).input_ids, trainer.preview(folder, chats).examples.at(0).input_ids);
+  EXPECT_EQ(saved.examples[0].input_ids, trainer.preview(folder, chats).examples[0].input_ids);
   EXPECT_EQ(read_json(out / "generation_config.json")["eos_token_id"], Json(model.codec()->stop_tokens()));
 }
 
@@ -129,15 +129,92 @@ TEST(Training, EvaluatesHeldOutRowsBeforeDuringAndAfter) {
     if (step.evaluation) evaluated.push_back(step.step);
   });
   auto model = trainer.load(tiny_model("llama"));
-  const auto [rest, held_out] = uneven_rows().split(2, TrainOptions{}.seed);
+  const auto [rest, drawn] = encode(uneven_rows(), std::nullopt).split(2, TrainOptions{}.seed);
+  const Dataset held_out = Dataset::from_examples(drawn.to_vector());
   const double before = trainer.evaluate(model, held_out).loss;
   const TrainResult result = trainer.fit(model, uneven_rows());
   EXPECT_THAT(evaluated, testing::ElementsAre(2, 4, 5));
   EXPECT_EQ(result.before->loss, before);
   EXPECT_EQ(result.after->loss, trainer.evaluate(model, held_out).loss);
   Index tokens = 0;
-  for (const Example& row : encode(rest, std::nullopt)) tokens += std::ssize(row.input_ids);
+  for (const Example& row : rest) tokens += std::ssize(row.input_ids);
   EXPECT_EQ(result.tokens, 5 * tokens);
+}
+
+TEST(Training, HoldsOutAShareOfTheRowsRoundedUp) {
+  EXPECT_EQ(detail::held_out_rows({.val_set_size = 0.07}, 100), 7);
+  EXPECT_EQ(detail::held_out_rows({.val_set_size = 0.07}, 101), 8);
+  EXPECT_EQ(detail::held_out_rows({.val_set_size = 1}, 100), 1);
+}
+
+Values trained_with(TrainOptions options) {
+  options.learning_rate = 1e-3;
+  const CpuTrainer trainer(quiet(options));
+  auto model = trainer.load(tiny_model("llama"));
+  trainer.fit(model, uneven_rows());
+  return weights_of(model);
+}
+
+TEST(Training, AGlobalBatchGivesTheSameStepsHoweverItIsSplit) {
+  const Values whole = trained_with({.max_steps = 3, .per_device_train_batch_size = 5});
+  EXPECT_LT(
+      relative_error(trained_with({.max_steps = 3, .per_device_train_batch_size = 2, .global_batch_size = 5}),
+                     whole),
+      1e-5);
+  EXPECT_GT(relative_error(trained_with({.max_steps = 3, .per_device_train_batch_size = 2}), whole), 1e-4);
+}
+
+TEST(Training, APackTrainsAsItsRowsDoInOneBatch) {
+  EXPECT_LT(
+      relative_error(trained_with({.max_steps = 2, .per_device_train_batch_size = 1, .packing_tokens = 1000}),
+                     trained_with({.max_steps = 2, .per_device_train_batch_size = 8})),
+      1e-5);
+}
+
+TEST(Training, PackedStepsStayWithinTheirBudgetAndSeeEveryToken) {
+  const CpuTrainer trainer(
+      quiet({.num_train_epochs = 1, .per_device_train_batch_size = 1, .max_length = 160, .packing = true}));
+  auto model = trainer.load(tiny_model("llama"));
+  const Index all = encode(uneven_rows(), std::nullopt).report().tokens;
+  Index tokens = 0;
+  const auto steps = steps_of(trainer, model, uneven_rows());
+  for (const StepMetrics& step : steps) {
+    EXPECT_LE(step.tokens, 160);
+    tokens += step.tokens;
+  }
+  EXPECT_EQ(tokens, all);
+  EXPECT_EQ(std::ssize(steps), detail::ceil_div(all, 160));
+}
+
+TEST(Training, FrozenParametersKeepTheirBitsAndThawAfterTheRun) {
+  const std::string frozen = "model.layers.0.mlp.up_proj.weight", other = "model.norm.weight";
+  const CpuTrainer trainer(quiet({.freeze = {"layers.0"}, .max_steps = 1}));
+  auto model = trainer.load(tiny_model("llama"));
+  const Values before = weights_of(model);
+  trainer.fit(model, uneven_rows());
+  EXPECT_EQ(weights_of(model).at(frozen), before.at(frozen));
+  EXPECT_NE(weights_of(model).at(other), before.at(other));
+  CpuTrainer(quiet({.max_steps = 1})).fit(model, uneven_rows());
+  EXPECT_NE(weights_of(model).at(frozen), before.at(frozen));
+}
+
+TEST(Training, SavesAndAnswersItsSamplePromptsAlongTheWay) {
+  const TempDir scratch;
+  const CpuTrainer trainer(quiet({.output_dir = scratch / "out",
+                                  .save_steps = 2,
+                                  .learning_rate = 1e-2,
+                                  .max_steps = 3,
+                                  .eval_steps = 2,
+                                  .sample_prompts = {"Oak, or ash?"},
+                                  .sample_tokens = 5}));
+  auto model = trainer.load(tiny_model("gpt2"));
+  const auto steps = steps_of(trainer, model, uneven_rows());
+  const auto midway = CpuTrainer().load((scratch / "out/checkpoint-2").string());
+  EXPECT_NE(weights_of(midway), weights_of(model));
+  EXPECT_TRUE(steps.at(0).samples.empty());
+  EXPECT_EQ(steps.at(1).samples.at(0).text, midway.generate("Oak, or ash?", {.max_new_tokens = 5}));
+  EXPECT_EQ(steps.at(2).samples.at(0).text, model.generate("Oak, or ash?", {.max_new_tokens = 5}));
+  EXPECT_THAT(file_text(scratch / "out/metrics.jsonl"), HasSubstr(R"("samples":[{"prompt":"Oak, or ash?")"));
 }
 
 TEST(Training, ADivergedRunFailsAndSavesNoModel) {
@@ -207,6 +284,12 @@ TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {
   EXPECT_THAT(fitting({.per_device_train_batch_size = 0}), refuses_with("per_device_train_batch_size"));
   EXPECT_THAT(fitting({.num_train_epochs = 1e30}), refuses_with("at most"));
   EXPECT_THAT(fitting({.max_length = 257}), refuses_with("max_length", "256 positions"));
+  EXPECT_THAT(fitting({.save_steps = 2}), refuses_with("save_steps", "output_dir"));
+  EXPECT_THAT(fitting({.gradient_accumulation_steps = 3, .global_batch_size = 16}),
+              refuses_with("global_batch_size makes 2"));
+  EXPECT_THAT(fitting({.packing = true, .group_by_length = true}), refuses_with("group_by_length"));
+  EXPECT_THAT(fitting({.val_set_size = 2.5}), refuses_with("val_set_size", "whole number"));
+  EXPECT_THAT(fitting({.sample_prompts = {std::string(2000, '#')}}), refuses_with("no room"));
   EXPECT_THAT(fitting({.eval_steps = 2}), refuses_with("eval_steps", "no effect"));
   EXPECT_THAT(fitting({.lr_scheduler_type = ScheduleType::constant, .warmup_steps = 2}),
               refuses_with("constant_with_warmup"));

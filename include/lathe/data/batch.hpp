@@ -23,14 +23,16 @@ struct Batch {
   std::vector<std::int64_t> row_ids{};      ///< (R) each row's index among the examples
 };
 
-/// Lays `examples[row_ids[0]]`, `examples[row_ids[1]]`, ... end to end, and shifts their labels.
-inline Batch collate(std::span<const Example> examples, std::span<const std::int64_t> row_ids) {
+/// Lays `examples[row_ids[0]]`, `examples[row_ids[1]]`, ... end to end, and shifts their labels. `Rows` is
+/// Examples, or a vector or span of Example.
+template <class Rows>
+Batch collate(const Rows& examples, std::span<const std::int64_t> row_ids) {
   constexpr std::size_t max_tokens = std::numeric_limits<std::int32_t>::max();
   Batch batch{.offsets = {0}, .row_ids = {row_ids.begin(), row_ids.end()}};
   for (const std::int64_t id : row_ids) {
     if (id < 0 || id >= std::ssize(examples))
       throw Error(detail::cat("collate: there are ", examples.size(), " examples, got row ", id));
-    const Example& row = examples[static_cast<std::size_t>(id)];
+    const Example& row = examples[id];
     const std::size_t length = row.input_ids.size();
     if (row.labels.size() != length)
       throw Error(detail::cat("collate: row ", id, " needs ", length, " labels, got ", row.labels.size()));

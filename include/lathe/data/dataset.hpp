@@ -1,115 +1,131 @@
-// The rows of a data set, read and checked but not yet tokenised.
+// Where a data set's rows come from. Files are found here, and read only when they are tokenised.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
+#include <cmath>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include <lathe/core/error.hpp>
 #include <lathe/core/log.hpp>
-#include <lathe/data/detail/file_text.hpp>
-#include <lathe/data/detail/json_records.hpp>
-#include <lathe/data/detail/report.hpp>
-#include <lathe/data/detail/row.hpp>
-#include <lathe/data/detail/split.hpp>
+#include <lathe/data/detail/source.hpp>
 #include <lathe/data/example.hpp>
-#include <lathe/io/file.hpp>
+#include <lathe/data/read_options.hpp>
+#include <lathe/data/readers/open.hpp>
+#include <lathe/data/readers/shapes.hpp>
 #include <lathe/io/json.hpp>
 
 namespace lathe {
 
 class Dataset;
+struct WeightedDataset;
 
 namespace detail {
-inline const std::vector<Row>& rows_of(const Dataset& dataset);
+inline const std::vector<Source>& sources_of(const Dataset& dataset);
 }
 
-struct OpenOptions {
-  bool skip_bad_rows = false;  ///< report a malformed row and go on, where the default is to throw
-  Log log = log_to_stderr;
-};
-
-/// Never empty, and cheap to copy. docs/data.md lists the shapes that rows may have.
+/// Cheap to copy. docs/files.md lists the formats, and the shapes that rows may have.
 class Dataset {
  public:
-  /// Reads JSON Lines or a JSON array, from a file or a pipe.
-  static Dataset open(const fs::path& path, const OpenOptions& options = {}) {
-    const std::string name = path.string();
-    const std::string text = detail::data_file_text(read_file(path), name);
-    detail::RowReport report(name, options.skip_bad_rows, options.log);
-    std::vector<detail::Row> rows;
-    for (const detail::JsonRecord& record : detail::split_json_records(text, name)) {
-      try {
-        const Json row = detail::parse_json_record(record, report.lists_next_refusal());
-        rows.push_back({detail::read_row(row), record.place});
-      } catch (const InputError& error) {
-        report.refuse(record.place, error.what());
-      }
+  /// A file, a pipe or a folder. `log` hears what a folder holds that is not taken.
+  static Dataset open(const fs::path& path, const ReadOptions& options = {}, const Log& log = log_to_stderr) {
+    return open(std::vector{path}, options, log);
+  }
+
+  /// Several of those, one after another.
+  static Dataset open(const std::vector<fs::path>& paths, const ReadOptions& options = {},
+                      const Log& log = log_to_stderr) {
+    if (paths.empty()) throw InputError("a data set needs at least one file");
+    detail::Source source{.name = paths.front().string(), .options = options};
+    if (paths.size() > 1) source.name += detail::cat(" and ", paths.size() - 1, " more");
+    for (const fs::path& path : paths) {
+      for (fs::path& file : detail::data_files(path, log ? log : log_nothing)) source.add(std::move(file));
     }
-    report.finish(std::ssize(rows));
-    return {name, std::move(rows)};
+    return Dataset({std::move(source)});
   }
 
   /// Takes objects of the same shapes as a file's rows.
-  static Dataset from_rows(const std::vector<Json>& rows) { return from_items(rows, detail::read_row); }
+  static Dataset from_rows(const std::vector<Json>& rows, const ReadOptions& options = {}) {
+    const detail::RowShapes shapes(options.columns, detail::Answers::required);
+    return from_items(rows, [&](const Json& row) { return shapes.read(row); });
+  }
 
   /// Takes rows that are already tokenised.
   static Dataset from_examples(std::vector<Example> examples) {
     return from_items(examples, [](Example& example) {
       detail::check_example(example);
-      return std::move(example);
+      return std::vector<detail::RowContent>{std::move(example)};
     });
   }
 
-  /// What messages call this data set: the path that it was read from.
-  const std::string& name() const { return name_; }
+  /// An epoch has as many rows as all the parts together, shared out in proportion to the weights.
+  static Dataset mix(const std::vector<WeightedDataset>& parts);
 
-  std::int64_t size() const { return std::ssize(*rows_); }
-
-  /// Whether some row goes through the chat template.
-  bool has_chats() const {
-    return std::ranges::any_of(
-        *rows_, [](const detail::Row& row) { return std::holds_alternative<detail::ChatRow>(row.content); });
-  }
-
-  /// Draws `held_out_rows` rows at random. Gives the rest, then those, each in the original order.
-  std::pair<Dataset, Dataset> split(std::int64_t held_out_rows, std::uint64_t seed) const {
-    auto [rest, held_out] = detail::split_rows(*rows_, held_out_rows, seed, name_);
-    return {{name_, std::move(rest)}, {name_ + " (held-out rows)", std::move(held_out)}};
+  /// What messages call this data set.
+  std::string name() const {
+    std::vector<std::string> names;
+    names.reserve(sources_.size());
+    for (const detail::Source& source : sources_) names.push_back(source.name);
+    return detail::join(names, " + ");
   }
 
  private:
-  friend const std::vector<detail::Row>& detail::rows_of(const Dataset& dataset);
+  friend const std::vector<detail::Source>& detail::sources_of(const Dataset& dataset);
 
-  Dataset(std::string name, std::vector<detail::Row> rows)
-      : name_(std::move(name)), rows_(std::make_shared<const std::vector<detail::Row>>(std::move(rows))) {}
+  explicit Dataset(std::vector<detail::Source> sources) : sources_(std::move(sources)) {}
 
   template <class Items, class Read>
   static Dataset from_items(Items& items, Read read) {
     const std::string name = "the data set";
     if (items.empty()) throw InputError(name + " holds no rows");
-    std::vector<detail::Row> rows;
+    auto rows = std::make_shared<detail::RowsInMemory>();
     for (auto& item : items) {
-      const detail::RowPlace place{.row = std::ssize(rows) + 1};
       try {
-        rows.push_back({read(item), place});
+        rows->push_back(read(item));
       } catch (const InputError& error) {
-        throw InputError(detail::cat(name, ": ", place.text(), ": ", error.what()));
+        throw InputError(detail::cat(name, ": row ", rows->size() + 1, ": ", error.what()));
       }
     }
-    return {name, std::move(rows)};
+    return Dataset({{.name = name, .rows = std::move(rows)}});
   }
 
-  std::string name_;
-  std::shared_ptr<const std::vector<detail::Row>> rows_;
+  std::vector<detail::Source> sources_;
 };
 
-inline const std::vector<detail::Row>& detail::rows_of(const Dataset& dataset) { return *dataset.rows_; }
+struct WeightedDataset {
+  Dataset dataset;
+  double weight = 1;
+};
+
+inline Dataset Dataset::mix(const std::vector<WeightedDataset>& parts) {
+  if (parts.empty()) throw InputError("a mix needs at least one data set");
+  double total = 0;
+  for (const auto& [dataset, weight] : parts) {
+    total += weight;
+    if (!(weight > 0) || !std::isfinite(total))
+      throw InputError(detail::cat(dataset.name(), ": its weight must be a number above 0, got ", weight));
+  }
+  std::vector<detail::Source> sources;
+  for (const auto& [dataset, weight] : parts) {
+    for (detail::Source source : dataset.sources_) {
+      source.share *= weight / total;
+      sources.push_back(std::move(source));
+    }
+  }
+  return Dataset(std::move(sources));
+}
+
+inline const std::vector<detail::Source>& detail::sources_of(const Dataset& dataset) {
+  return dataset.sources_;
+}
+
+/// For every pass over a data set's rows.
+struct RowRules {
+  bool skip_bad_rows = false;  ///< report a malformed row and go on, where the default is to throw
+  Log log = log_to_stderr;
+};
 
 }  // namespace lathe

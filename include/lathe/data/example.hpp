@@ -8,6 +8,14 @@
 
 namespace lathe {
 
+/// All that a row's memory and FLOPs depend on.
+struct RowSize {
+  std::int64_t tokens = 0;
+  std::int64_t targets = 0;
+
+  bool operator==(const RowSize&) const = default;
+};
+
 struct Example {
   std::vector<TokenId> input_ids{};
   /// As long as `input_ids` and not shifted: position i predicts `labels[i + 1]`.

@@ -3,6 +3,8 @@
 
 #include <cmath>
 #include <optional>
+#include <string>
+#include <vector>
 
 #include <lathe/core/shape.hpp>
 
@@ -13,6 +15,11 @@ struct Evaluation {
   Index tokens = 0;  ///< target tokens
 
   double perplexity() const { return std::exp(loss); }
+};
+
+/// The greedy reply to one of `TrainOptions::sample_prompts`.
+struct SampleReply {
+  std::string prompt, text;
 };
 
 struct StepMetrics {
@@ -31,6 +38,7 @@ struct StepMetrics {
   std::optional<float> loss_scale{};       ///< in fp16, the one that this step used
   bool skipped = false;                    ///< fp16's gradients overflowed, so the step changed no weight
   std::optional<Evaluation> evaluation{};  ///< after the update, if one was due
+  std::vector<SampleReply> samples{};      ///< likewise
 
   double tokens_per_second() const { return tokens / seconds; }
 };

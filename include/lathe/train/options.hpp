@@ -160,6 +160,8 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
 constexpr auto option_table(const ReadOptions* /*tag*/) {
   return boost::hana::make_tuple(
       Option("data_format", &ReadOptions::data_format, "The files' format (default: from name and content)"),
+      Option("encoding", &ReadOptions::encoding,
+             "The files' encoding, such as windows-1252 (default: Unicode)"),
       Option("line_by_line", &ReadOptions::line_by_line, "Each line of plain text is a row"),
       Option("columns", &ReadOptions::columns,
              "Other column names, such as prompt=Frage,completion=Antwort"));

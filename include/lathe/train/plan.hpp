@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include <lathe/data/example.hpp>
+#include <lathe/data/examples.hpp>
+#include <lathe/data/questions.hpp>
 #include <lathe/policy/table.hpp>
 #include <lathe/train/choices.hpp>
 #include <lathe/train/detail/model_files.hpp>
@@ -22,8 +23,8 @@ struct ModelSource {
 };
 
 struct TokenizedRows {
-  std::vector<Example> trained{}, evaluated{};
-  bool has_chats = false;
+  Examples trained{}, evaluated{};
+  Index max_length = 0;  // that they were cut to
 };
 
 template <class Meta>
@@ -42,6 +43,9 @@ class Plan : public Choices {
 
   /// If it does not fit: flags that were checked to make it fit, each with the peak that they give.
   const std::vector<std::string>& remedies() const { return remedies_; }
+
+  /// The prompts of a plan from `Planner::answering`, with their answers.
+  const std::vector<Question>& questions() const { return *questions_; }
 
   /// Throws an InputError that names the remedies.
   void require_fit() const {
@@ -65,6 +69,7 @@ class Plan : public Choices {
   std::vector<std::string> remedies_;
   std::shared_ptr<const detail::ModelSource> source_;
   std::shared_ptr<const detail::TokenizedRows> rows_;
+  std::shared_ptr<const std::vector<Question>> questions_ = std::make_shared<const std::vector<Question>>();
 };
 
 }  // namespace lathe

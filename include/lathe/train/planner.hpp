@@ -47,25 +47,33 @@ class BasicPlanner {
   Plan training(std::string_view model, const Method& method, const Dataset& data,
                 const std::optional<Dataset>& held_out = {}) const;
   Plan evaluation(std::string_view model, const Method& method, const Dataset& data) const;
+  /// `prompt` is the longest of `prompts`.
   Plan generation(std::string_view model, const Method& method, std::string_view prompt,
-                  const GenerateOptions& generate = {}) const;
+                  const GenerateOptions& generate = {}, Index prompts = 1) const;
+  /// For replies to a data set's rows, or its first `most_rows`. The plan holds them as `questions()`.
+  Plan answering(std::string_view model, const Method& method, const Dataset& data,
+                 const GenerateOptions& generate = {}, std::optional<Index> most_rows = {}) const;
 
  private:
   template <class, class, class>
   friend class lathe::Trainer;
 
   ModelSource open(std::string_view model, const Method& method) const;
-  std::vector<Example> tokenize(const ModelFiles& files, const Dataset& data) const;
+  EncodeRules rules_for(const ModelFiles& files) const;
+  Examples tokenize(const ModelFiles& files, const Dataset& data) const;
   TokenizedRows rows_to_train(const ModelFiles& files, const Dataset& data,
                               const std::optional<Dataset>& held_out) const;
 
   Plan loading(ModelSource source, HeldBytes held) const;
-  Plan over(TokenizedRows rows, const NetworkRecipe& recipe, HeldBytes held) const;
+  Plan over(TokenizedRows rows, const ModelFiles& files, const NetworkRecipe& recipe, HeldBytes held) const;
+  static Index prompt_tokens(const ModelFiles& files, std::string_view prompt);
+  static GenerationLoad generation_load(const ModelFiles& files, Index prompts, Index longest_prompt,
+                                        const GenerateOptions& generate);
   Plan settle(const Workload& work, HeldBytes held) const;
   Choices decide_for(const Machine& machine, const Workload& work, FixedChoices fixed, HeldBytes held) const;
 
   static Plan with_source(Plan plan, ModelSource source);
-  static FlopRates rates_of(const NetworkRecipe& recipe);
+  FlopRates rates_of(const NetworkRecipe& recipe) const;
 
   TrainOptions options_;
   PolicyNames policies_;
@@ -85,31 +93,62 @@ Plan BasicPlanner<Meta>::training(std::string_view model, const Method& method, 
   ModelSource source = open(model, method);
   const NetworkRecipe recipe = source.files.recipe(source.new_lora);
   recipe.require_trainable();
-  Plan plan = over(rows_to_train(source.files, data, held_out), recipe, {});
+  Plan plan = over(rows_to_train(source.files, data, held_out), source.files, recipe, {});
   return with_source(std::move(plan), std::move(source));
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::evaluation(std::string_view model, const Method& method, const Dataset& data) const {
   ModelSource source = open(model, method);
-  Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files.recipe(source.new_lora), {});
+  Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files,
+                   source.files.recipe(source.new_lora), {});
   return with_source(std::move(plan), std::move(source));
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::generation(std::string_view model, const Method& method, std::string_view prompt,
-                                    const GenerateOptions& generate) const {
-  constexpr Index template_tokens = 64;  // more than a chat template usually adds
+                                    const GenerateOptions& generate, Index prompts) const {
+  generate.check();
   ModelSource source = open(model, method);
-  const TextCodec& codec = source.files.required_codec();
-  // Generation itself refuses what is wrong with the prompt or the options.
-  const Index length = first_invalid_utf8(prompt) ? 0 : std::ssize(codec.encode_text(prompt));
-  const Index positions = make_network<Meta>(source.files.config).max_positions();
+  const Workload work{
+      .recipe = source.files.recipe(source.new_lora),
+      .generation = generation_load(source.files, prompts, prompt_tokens(source.files, prompt), generate)};
+  return with_source(settle(work, {}), std::move(source));
+}
+
+template <class Meta>
+Plan BasicPlanner<Meta>::answering(std::string_view model, const Method& method, const Dataset& data,
+                                   const GenerateOptions& generate, std::optional<Index> most_rows) const {
+  generate.check();
+  if (most_rows && *most_rows < 1) throw InputError(cat("rows must be at least 1, got ", *most_rows));
+  ModelSource source = open(model, method);
+  auto asked = std::make_shared<const std::vector<Question>>(
+      questions(data, source.files.required_codec(), {options_.skip_bad_rows, options_.log}, most_rows));
+  Index longest = 0;
+  for (const Question& question : *asked) longest = std::max<Index>(longest, std::ssize(question.prompt_ids));
   Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
-                      .prompt_tokens = std::min(length + template_tokens, positions - 1),
-                      .reply_tokens = std::min(std::max<Index>(generate.max_new_tokens, 1), positions)},
+                      .generation = generation_load(source.files, std::ssize(*asked), longest, generate)},
                      {});
+  plan.questions_ = std::move(asked);
   return with_source(std::move(plan), std::move(source));
+}
+
+/// Generation itself refuses what is wrong with a prompt.
+template <class Meta>
+Index BasicPlanner<Meta>::prompt_tokens(const ModelFiles& files, std::string_view prompt) {
+  constexpr Index template_tokens = 64;  // more than a chat template usually adds
+  const TextCodec& codec = files.required_codec();
+  return template_tokens + (first_invalid_utf8(prompt) ? 0 : std::ssize(codec.encode_text(prompt)));
+}
+
+template <class Meta>
+GenerationLoad BasicPlanner<Meta>::generation_load(const ModelFiles& files, Index prompts,
+                                                   Index longest_prompt, const GenerateOptions& generate) {
+  const Index positions = make_network<Meta>(files.config).max_positions();
+  return {.prompts = std::min(prompts, generate.batch_size),
+          .longest_prompt = std::min(longest_prompt, positions - 1),
+          .reply_tokens = std::min(generate.max_new_tokens, positions),
+          .sampling = sampling_of(generate)};
 }
 
 template <class Meta>
@@ -124,14 +163,25 @@ ModelSource BasicPlanner<Meta>::open(std::string_view model, const Method& metho
 }
 
 template <class Meta>
-std::vector<Example> BasicPlanner<Meta>::tokenize(const ModelFiles& files, const Dataset& data) const {
+EncodeRules BasicPlanner<Meta>::rules_for(const ModelFiles& files) const {
   const Network<Meta> network = make_network<Meta>(files.config);
-  if (files.codec && data.has_chats() && !files.codec->has_own_template())
+  return {.max_length = max_length_for(options_, network.max_positions()),
+          .vocab_size = network.vocabulary(),
+          .train_on = options_.train_on,
+          .split_long_texts = packs_rows(options_),
+          .skip_bad_rows = options_.skip_bad_rows,
+          .cache_dir = options_.cache_dir.value_or(default_cache_dir()),
+          .log = options_.log};
+}
+
+template <class Meta>
+Examples BasicPlanner<Meta>::tokenize(const ModelFiles& files, const Dataset& data) const {
+  Examples examples = encode(data, files.codec, rules_for(files));
+  if (examples.report().has_chats && !files.codec->has_own_template()) {
     options_.log(
         cat(files.name, " has no chat template, so chats take the plain one (User: ... Assistant: ...)"));
-  return encode(data, files.codec,
-                {max_length_for(options_, network.max_positions()), network.vocabulary(),
-                 options_.skip_bad_rows, options_.log});
+  }
+  return examples;
 }
 
 template <class Meta>
@@ -139,15 +189,17 @@ TokenizedRows BasicPlanner<Meta>::rows_to_train(const ModelFiles& files, const D
                                                 const std::optional<Dataset>& held_out) const {
   const bool splits = options_.val_set_size > 0;
   if (splits && held_out) throw InputError("give val_set_size or evaluation data, not both");
-  if (!splits && !held_out && (options_.eval_steps > 0 || options_.per_device_eval_batch_size)) {
-    throw InputError(cat(options_.eval_steps > 0 ? "eval_steps" : "per_device_eval_batch_size",
-                         " has no effect without val_set_size or evaluation data"));
+  if (!splits && !held_out) {
+    if (options_.per_device_eval_batch_size)
+      throw InputError("per_device_eval_batch_size has no effect without val_set_size or evaluation data");
+    if (options_.eval_steps > 0 && options_.sample_prompts.empty())
+      throw InputError("eval_steps has no effect without val_set_size, evaluation data or sample_prompts");
   }
-  TokenizedRows rows{.trained = tokenize(files, data), .has_chats = data.has_chats()};
+  TokenizedRows rows{.trained = tokenize(files, data), .max_length = rules_for(files).max_length};
   if (held_out) rows.evaluated = tokenize(files, *held_out);
   if (splits) {  // only now, so that every held-out row is usable
     std::tie(rows.trained, rows.evaluated) =
-        split_rows(std::move(rows.trained), options_.val_set_size, options_.seed, data.name());
+        rows.trained.split(held_out_rows(options_, rows.trained.size()), options_.seed);
   }
   return rows;
 }
@@ -158,14 +210,31 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
   Workload work{source.files.recipe(source.new_lora)};
   const bool trains =
       source.new_lora || (!options_.output_dir.empty() && (work.recipe.lora || !work.recipe.is_quantized()));
-  (trains ? work.trained : work.evaluated).push_back({.tokens = 2, .targets = 1});
-  const BasicPlanner one_step({.max_steps = 1, .max_memory = options_.max_memory}, policies_, host_);
-  return with_source(one_step.settle(work, held), std::move(source));
+  (trains ? work.steps : work.evaluated).push_back({{.tokens = 2, .targets = 1}});
+  work.freeze = options_.freeze;
+  const BasicPlanner least({.max_memory = options_.max_memory}, policies_, host_);
+  return with_source(least.settle(work, held), std::move(source));
 }
 
 template <class Meta>
-Plan BasicPlanner<Meta>::over(TokenizedRows rows, const NetworkRecipe& recipe, HeldBytes held) const {
-  Plan plan = settle({recipe, sizes_of(rows.trained), sizes_of(rows.evaluated)}, held);
+Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const NetworkRecipe& recipe,
+                              HeldBytes held) const {
+  Workload work{
+      .recipe = recipe, .evaluated = groups_to_plan(rows.evaluated), .batching{options_, rows.max_length}};
+  if (!rows.trained.empty()) {
+    work.steps = steps_to_plan(rows.trained, work.batching, options_);
+    work.freeze = options_.freeze;
+    Index longest = 0;
+    for (const std::string& prompt : options_.sample_prompts)
+      longest = std::max(longest, prompt_tokens(files, prompt));
+    if (longest > 0) work.generation = generation_load(files, 1, longest, {sample_tokens_for(options_)});
+    if (!options_.learning_rates.empty()) {  // so that a wrong pattern is refused before any download
+      const auto parameters = outline_network(Meta(Element::f32), recipe).named_parameters();
+      apply_freeze(parameters, options_.freeze);
+      peak_rates(parameters, options_.learning_rates, peak_learning_rate(options_, recipe.lora.has_value()));
+    }
+  }
+  Plan plan = settle(work, held);
   plan.rows_ = std::make_shared<const TokenizedRows>(std::move(rows));
   return plan;
 }
@@ -176,7 +245,7 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
   if (policies_.device != "auto") fixed.device = policies_.device;
   if (policies_.precision != "auto") fixed.precision = policies_.precision;
   fixed.micro_batch_tokens = options_.micro_batch_tokens;
-  if (!work.trained.empty()) fixed.recompute = options_.recompute;
+  if (!work.steps.empty()) fixed.recompute = options_.recompute;
   fixed.max_memory = options_.max_memory;
 
   const Machine machine = describe_host(host_);
@@ -192,7 +261,7 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
 template <class Meta>
 Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& work, FixedChoices fixed,
                                        HeldBytes held) const {
-  if (work.trained.empty()) fixed.recompute = Recompute::none;
+  if (work.steps.empty()) fixed.recompute = Recompute::none;
 
   // Sizes of pass often give the same script, which then runs only once.
   using Rehearsal = std::tuple<Element, Recompute, Script>;
@@ -200,7 +269,7 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
   std::vector<std::pair<Rehearsal, MemoryEstimate>> known;
   Choices decided = decide(machine, fixed, [&](const Choices& choices) {
     const Index tokens = choices.micro_batch_tokens.value;
-    if (!scripts.contains(tokens)) scripts.emplace(tokens, script_for(work, options_, tokens));
+    if (!scripts.contains(tokens)) scripts.emplace(tokens, script_for(work, tokens));
     const Element element = choices.precision.value == bf16::name   ? Element::bf16
                             : choices.precision.value == fp16::name ? Element::f16
                                                                     : Element::f32;
@@ -215,7 +284,7 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
     known.emplace_back(wanted, memory);
     return memory;
   });
-  if (work.trained.empty()) decided.recompute.reason = "there is no backward pass";
+  if (work.steps.empty()) decided.recompute.reason = "there is no backward pass";
   return decided;
 }
 
@@ -226,8 +295,8 @@ Plan BasicPlanner<Meta>::with_source(Plan plan, ModelSource source) {
 }
 
 template <class Meta>
-FlopRates BasicPlanner<Meta>::rates_of(const NetworkRecipe& recipe) {
-  return flop_rates(Meta(Element::f32), recipe);
+FlopRates BasicPlanner<Meta>::rates_of(const NetworkRecipe& recipe) const {
+  return flop_rates(Meta(Element::f32), recipe, options_.freeze);
 }
 
 }  // namespace detail

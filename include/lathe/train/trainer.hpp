@@ -17,7 +17,7 @@
 namespace lathe {
 
 struct Preview {
-  std::vector<Example> examples;
+  Examples examples;
   std::optional<TextCodec> codec;  ///< to turn their ids back into text
 };
 
@@ -86,15 +86,15 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Dataset& data,
                                     const std::optional<Dataset>& held_out) const {
   model.require_trainable();
   const Planner plans = planner();
-  return fit(model, plans.over(plans.rows_to_train(model.files_, data, held_out), model.recipe_,
+  return fit(model, plans.over(plans.rows_to_train(model.files_, data, held_out), model.files_, model.recipe_,
                                detail::HeldBytes::in(model.backend().arena())));
 }
 
 template <class D, class P, class Par>
 Evaluation Trainer<D, P, Par>::evaluate(const Model& model, const Dataset& data) const {
   const Planner plans = planner();
-  return evaluate(model, plans.over({.evaluated = plans.tokenize(model.files_, data)}, model.recipe_,
-                                    detail::HeldBytes::in(model.backend().arena())));
+  return evaluate(model, plans.over({.evaluated = plans.tokenize(model.files_, data)}, model.files_,
+                                    model.recipe_, detail::HeldBytes::in(model.backend().arena())));
 }
 
 template <class D, class P, class Par>
@@ -122,18 +122,22 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Plan& plan) const {
   if (!plan.rows_ || plan.rows_->trained.empty()) throw InputError("fit takes a plan for training");
   require_usable(plan, &model);
   model.require_trainable();
+  if (options_.save_steps > 0 && options_.output_dir.empty())
+    throw InputError("save_steps has no effect without output_dir");
   std::optional<detail::RunRecord> record;
   if (!options_.output_dir.empty()) {
     model.require_savable_at(options_.output_dir, options_.overwrite_output_dir);
     record.emplace(options_.output_dir, detail::run_settings(model.files_.name, model.recipe_, options_, plan,
                                                              Par::name, model.network().max_positions()));
   }
-  model.trained_on_chats_ |= plan.rows_->has_chats;
+  model.trained_on_chats_ |= plan.rows_->trained.report().has_chats;
 
   options_.log(describe(plan));
-  detail::TrainingLoop<Backend> loop(model, *plan.rows_, options_, plan, Planner::rates_of(model.recipe_));
+  detail::TrainingLoop<Backend> loop(model, *plan.rows_, options_, plan, planner().rates_of(model.recipe_));
   const TrainResult result = loop.run([&](const StepMetrics& step) {
     if (record) record->append(step);
+    if (options_.save_steps > 0 && step.step % options_.save_steps == 0)
+      model.save(options_.output_dir / detail::cat("checkpoint-", step.step), {.overwrite = true});
     for (const auto& callback : on_step_) callback(step);
   });
   if (record) {

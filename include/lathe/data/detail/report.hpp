@@ -2,13 +2,16 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <map>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include <lathe/core/error.hpp>
 #include <lathe/core/log.hpp>
+#include <lathe/data/report.hpp>
 
 namespace lathe::detail {
 
@@ -22,66 +25,104 @@ struct RowPlace {
   }
 };
 
-/// One pass over the rows of `source`. Of each kind of finding, it lists the first few and counts the rest.
+/// What messages call a source and its files.
+struct SourceNames {
+  static constexpr std::int64_t whole = -1;  // in place of a file's index
+
+  std::string source;
+  std::vector<std::string> files{};  // none for rows from memory
+
+  const std::string& of(std::int64_t file) const {
+    return file >= 0 && file < std::ssize(files) ? files[file] : source;
+  }
+};
+
+/// It holds no name, so that the token cache can say it again after the files have moved.
+struct SourceMessage {
+  std::int64_t file = SourceNames::whole;
+  std::string text{};
+
+  std::string with(const SourceNames& names) const { return cat(names.of(file), ": ", text); }
+};
+
+/// One pass over a source's rows. Of each kind of finding, it lists the first few and counts the rest.
 class RowReport {
  public:
   static constexpr std::int64_t listed_per_kind = 5;
 
-  RowReport(std::string source, bool skip_bad_rows, Log log)
-      : source_(std::move(source)), skip_bad_rows_(skip_bad_rows), log_(log ? std::move(log) : log_nothing) {}
+  RowReport(SourceNames names, bool skip_bad_rows, Log log)
+      : names_(std::move(names)), skip_bad_rows_(skip_bad_rows), log_(log ? std::move(log) : log_nothing) {}
+
+  /// The file that places refer to from now on.
+  void enter_file(std::int64_t file) { file_ = file; }
+
+  /// "FILE: line 3".
+  std::string locate(RowPlace place) const { return cat(names_.of(file_), ": ", place.text()); }
 
   /// A malformed row, which stops the run unless such rows are skipped.
   void refuse(RowPlace place, std::string_view cause) {
-    if (!skip_bad_rows_)
-      throw InputError(cat(locate(place, cause), ". Fix the row, or pass --skip-bad-rows to leave it out"));
-    lose(malformed, place, cause);
+    if (!skip_bad_rows_) {
+      throw InputError(
+          cat(locate(place), ": ", cause, ". Fix the row, or pass --skip-bad-rows to leave it out"));
+    }
+    leave_out("malformed", place, cause);
   }
 
-  /// Whether the cause of the next malformed row will be shown.
-  bool lists_next_refusal() { return counts_[malformed] < listed_per_kind; }
-
-  /// A well-formed row with nothing to train.
-  void leave_out(RowPlace place, std::string_view cause) {
-    lose("left out with nothing to train", place, cause);
+  /// `reason` is a few words, which rows share. `cause` is this row's own.
+  void leave_out(const std::string& reason, RowPlace place, std::string_view cause) {
+    if (dropped_.empty()) first_loss_ = cat(where(place), ": ", cause);
+    ++dropped_[reason];
+    note(cat("left out (", reason, ')'), place, cat(cause, "; the row is left out"));
   }
 
   /// Something about a row that is kept. `kind` completes "7 more rows ...".
   void note(const std::string& kind, RowPlace place, std::string_view text) {
-    if (++counts_[kind] <= listed_per_kind) log_(locate(place, text));
+    if (++counts_[kind] <= listed_per_kind) say_of_file(cat(place.text(), ": ", text));
   }
 
-  void say(std::string_view text) const { log_(cat(source_, ": ", text)); }
+  /// A source's only file is left to `finish`.
+  void note_empty_file() {
+    if (names_.files.size() > 1) say_of_file("holds no rows");
+  }
+
+  void say_of_file(std::string_view text) { send({file_, std::string(text)}); }
+  void say(std::string_view text) { send({SourceNames::whole, std::string(text)}); }
+
+  /// A place, for a message about the whole source.
+  std::string where(RowPlace place) const {
+    if (names_.files.size() < 2) return place.text();
+    return cat(place.text(), " of ", std::filesystem::path(names_.of(file_)).filename().string());
+  }
 
   /// Sums up. Throws if no row is left.
-  void finish(std::int64_t kept) const {
+  void finish(std::int64_t kept) {
     for (const auto& [kind, count] : counts_) {
       const std::int64_t rest = count - listed_per_kind;
       if (rest > 0) say(cat(rest, rest == 1 ? " more row " : " more rows ", kind));
     }
-    if (kept == 0 && lost_ == 0) throw InputError(cat(source_, ": holds no rows"));
+    const std::int64_t lost = DataReport{.dropped = dropped_}.dropped_rows();
+    if (kept == 0 && lost == 0) throw InputError(cat(names_.source, ": holds no rows"));
     if (kept == 0)
-      throw InputError(cat(source_, ": has no usable row (", lost_, " left out); ", first_loss_));
-    if (lost_ > 0) say(cat(kept, " of ", kept + lost_, " rows remain"));
+      throw InputError(cat(names_.source, ": has no usable row (", lost, " left out); ", first_loss_));
+    if (lost > 0) say(cat(kept, " of ", kept + lost, " rows remain"));
   }
+
+  const std::map<std::string, std::int64_t>& dropped() const { return dropped_; }
+  const std::vector<SourceMessage>& messages() const { return messages_; }
 
  private:
-  static constexpr const char* malformed = "left out as malformed";
-
-  std::string locate(RowPlace place, std::string_view text) const {
-    return cat(source_, ": ", place.text(), ": ", text);
+  void send(SourceMessage message) {
+    log_(message.with(names_));
+    messages_.push_back(std::move(message));
   }
 
-  void lose(const std::string& kind, RowPlace place, std::string_view cause) {
-    if (lost_++ == 0) first_loss_ = cat(place.text(), ": ", cause);
-    note(kind, place, cat(cause, "; the row is left out"));
-  }
-
-  std::string source_;
+  SourceNames names_;
   bool skip_bad_rows_;
   Log log_;
-  std::map<std::string, std::int64_t> counts_;
-  std::int64_t lost_ = 0;
+  std::int64_t file_ = SourceNames::whole;
+  std::map<std::string, std::int64_t> counts_, dropped_;
   std::string first_loss_;
+  std::vector<SourceMessage> messages_;
 };
 
 }  // namespace lathe::detail

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string_view>
 
-#include <lathe/data/sampler.hpp>
+#include <lathe/train/detail/parameter_rules.hpp>
 #include <lathe/train/options.hpp>
 
 namespace lathe::detail {
@@ -20,6 +20,12 @@ void require_option(std::string_view name, const Value& value, const Holds& hold
   } else if (!std::isfinite(static_cast<double>(value)) || !holds(static_cast<double>(value))) {
     throw InputError(cat(name, " must be ", rule, ", got ", value));
   }
+}
+
+/// Derived from the global batch size, if there is one.
+inline Index accumulation_steps(const TrainOptions& options) {
+  if (!options.global_batch_size) return options.gradient_accumulation_steps;
+  return (*options.global_batch_size - 1) / options.per_device_train_batch_size + 1;
 }
 
 inline void check(const TrainOptions& options) {
@@ -47,12 +53,30 @@ inline void check(const TrainOptions& options) {
   require_option("adam_epsilon", options.adam_epsilon, [](double x) { return x >= 1e-30; }, "at least 1e-30");
   not_negative("max_grad_norm", options.max_grad_norm);
   fraction("dropout", options.dropout);
-  not_negative("val_set_size", options.val_set_size);
+  require_option(
+      "val_set_size", options.val_set_size,
+      [](double x) { return x >= 0 && x < 0x1p53 && (x < 1 || x == std::trunc(x)); },
+      "a whole number of rows, or a share below 1");
+  not_negative("save_steps", options.save_steps);
+  positive("global_batch_size", options.global_batch_size);
+  positive("packing_tokens", options.packing_tokens);
+  positive("sample_tokens", options.sample_tokens);
   not_negative("eval_steps", options.eval_steps);
   positive("per_device_eval_batch_size", options.per_device_eval_batch_size);
   positive("micro_batch_tokens", options.micro_batch_tokens);
   positive("max_memory", options.max_memory);
+  check_parameter_rules(options.freeze, options.learning_rates);
 
+  if (options.gradient_accumulation_steps != 1 &&
+      options.gradient_accumulation_steps != accumulation_steps(options)) {
+    throw InputError(cat("global_batch_size makes ", accumulation_steps(options),
+                         " accumulation steps, but gradient_accumulation_steps is ",
+                         options.gradient_accumulation_steps, "; give only one of them"));
+  }
+  if (options.group_by_length && (options.packing || options.packing_tokens))
+    throw InputError("group_by_length has no effect with packing, which makes all batches as long");
+  if (options.sample_tokens && options.sample_prompts.empty())
+    throw InputError("sample_tokens has no effect without sample_prompts");
   if (options.max_steps && options.num_train_epochs)
     throw InputError("give max_steps or num_train_epochs, not both");
   if (options.warmup_steps > 0 && options.warmup_ratio > 0)
@@ -61,15 +85,6 @@ inline void check(const TrainOptions& options) {
       (options.warmup_steps > 0 || options.warmup_ratio > 0)) {
     throw InputError("the constant schedule has no warm-up; use lr_scheduler_type constant_with_warmup");
   }
-}
-
-inline Sampler sampler_for(const TrainOptions& options, Index rows) {
-  return Sampler(rows, {options.per_device_train_batch_size, options.gradient_accumulation_steps,
-                        options.shuffle, options.seed});
-}
-
-inline Index evaluation_batch_rows(const TrainOptions& options) {
-  return options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size);
 }
 
 inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch) {
@@ -91,6 +106,12 @@ inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch)
   }
   return schedule;
 }
+
+inline double peak_learning_rate(const TrainOptions& options, bool has_lora) {
+  return options.learning_rate.value_or(has_lora ? 2e-4 : 5e-5);
+}
+
+inline Index sample_tokens_for(const TrainOptions& options) { return options.sample_tokens.value_or(64); }
 
 inline Index max_length_for(const TrainOptions& options, Index max_positions) {
   constexpr Index default_length = 1024;

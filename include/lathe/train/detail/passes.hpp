@@ -1,33 +1,40 @@
 // Cuts a step's rows into passes of a bounded number of tokens.
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
 #include <numeric>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <lathe/core/shape.hpp>
-#include <lathe/data/example.hpp>
+#include <lathe/data/examples.hpp>
 #include <lathe/data/sampler.hpp>
 
 namespace lathe::detail {
 
-using RowIds = std::vector<std::int64_t>;
+using RowSizes = std::vector<RowSize>;
 
-/// All that memory and FLOPs depend on.
-struct RowSize {
-  Index tokens = 0;
-  Index targets = 0;
-
-  friend bool operator==(const RowSize&, const RowSize&) = default;
-};
-
-inline std::vector<RowSize> sizes_of(std::span<const Example> examples) {
-  std::vector<RowSize> sizes;
-  sizes.reserve(examples.size());
-  for (const Example& row : examples) sizes.push_back({std::ssize(row.input_ids), row.target_count()});
+inline RowSizes sizes_of(const Examples& examples, const RowIds& rows) {
+  RowSizes sizes;
+  sizes.reserve(rows.size());
+  for (const Index row : rows) sizes.push_back(examples.size_of(row));
   return sizes;
+}
+
+inline RowIds rows_of_step(const Sampler& sampler, Index step) {
+  RowIds rows;
+  for (const RowIds& batch : sampler.micro_batches(step)) rows.insert(rows.end(), batch.begin(), batch.end());
+  return rows;
+}
+
+/// An evaluation takes its rows in groups of this many, so that nothing grows with their number.
+inline constexpr Index evaluation_group_rows = 1 << 14;
+
+inline RowIds evaluation_group(const Examples& examples, Index first) {
+  RowIds rows(std::min(evaluation_group_rows, examples.size() - first));
+  std::iota(rows.begin(), rows.end(), first);
+  return rows;
 }
 
 struct PassLimits {
@@ -35,51 +42,45 @@ struct PassLimits {
   Index tokens = 1;  // a longer row goes alone
 };
 
+/// Some neighbours in a list of rows.
+struct RowRun {
+  Index first = 0, count = 0;
+
+  template <class Item>
+  std::span<const Item> in(const std::vector<Item>& rows) const {
+    return std::span(rows).subspan(first, count);
+  }
+
+  friend bool operator==(const RowRun&, const RowRun&) = default;
+};
+
 /// Keeps the rows whole and in order, in as few passes as the limits allow, with the largest as small as can
 /// be.
-inline std::vector<RowIds> split_into_passes(std::span<const RowSize> sizes, const RowIds& rows,
-                                             PassLimits limits) {
-  const auto starts_for = [&](Index most_tokens) {
-    std::vector<Index> starts;
+inline std::vector<RowRun> split_into_passes(const RowSizes& sizes, PassLimits limits) {
+  const auto passes_for = [&](Index most_tokens) {
+    std::vector<RowRun> passes;
     Index tokens = 0;
-    for (Index i = 0; i < std::ssize(rows); ++i) {
-      const Index length = sizes[rows[i]].tokens;
-      if (i == 0 || i - starts.back() == limits.rows || tokens + length > most_tokens) {
-        starts.push_back(i);
+    for (Index i = 0; i < std::ssize(sizes); ++i) {
+      if (i == 0 || passes.back().count == limits.rows || tokens + sizes[i].tokens > most_tokens) {
+        passes.push_back({i, 0});
         tokens = 0;
       }
-      tokens += length;
+      ++passes.back().count;
+      tokens += sizes[i].tokens;
     }
-    return starts;
+    return passes;
   };
-  std::vector<Index> starts = starts_for(limits.tokens);
-  for (Index too_few = 0, enough = limits.tokens; starts.size() > 1 && enough - too_few > 1;) {
+  std::vector<RowRun> passes = passes_for(limits.tokens);
+  for (Index too_few = 0, enough = limits.tokens; passes.size() > 1 && enough - too_few > 1;) {
     const Index middle = std::midpoint(too_few, enough);
-    if (auto tighter = starts_for(middle); tighter.size() == starts.size()) {
-      starts = std::move(tighter);
+    if (auto tighter = passes_for(middle); tighter.size() == passes.size()) {
+      passes = std::move(tighter);
       enough = middle;
     } else {
       too_few = middle;
     }
   }
-  starts.push_back(std::ssize(rows));
-  std::vector<RowIds> passes;
-  for (std::size_t i = 1; i < starts.size(); ++i)
-    passes.emplace_back(rows.begin() + starts[i - 1], rows.begin() + starts[i]);
   return passes;
-}
-
-inline std::vector<RowIds> passes_over_all(std::span<const RowSize> sizes, PassLimits limits) {
-  RowIds rows(sizes.size());
-  std::iota(rows.begin(), rows.end(), 0);
-  return split_into_passes(sizes, rows, limits);
-}
-
-inline std::vector<RowIds> passes_of_step(std::span<const RowSize> sizes, const Sampler& sampler, Index step,
-                                          PassLimits limits) {
-  RowIds rows;
-  for (const RowIds& batch : sampler.micro_batches(step)) rows.insert(rows.end(), batch.begin(), batch.end());
-  return split_into_passes(sizes, rows, limits);
 }
 
 }  // namespace lathe::detail

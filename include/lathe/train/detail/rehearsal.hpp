@@ -3,6 +3,7 @@
 
 #include <numeric>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <lathe/model/detail/assemble.hpp>
@@ -14,7 +15,7 @@
 
 namespace lathe::detail {
 
-inline std::vector<Example> blank_rows(const PassRows& sizes) {
+inline std::vector<Example> blank_rows(const RowSizes& sizes) {
   std::vector<Example> rows;
   for (const auto& [tokens, targets] : sizes) {
     rows.push_back({std::vector<TokenId>(tokens), std::vector<TokenId>(tokens - targets, ignored_label)});
@@ -23,7 +24,7 @@ inline std::vector<Example> blank_rows(const PassRows& sizes) {
   return rows;
 }
 
-inline Batch blank_batch(const PassRows& sizes) {
+inline Batch blank_batch(const RowSizes& sizes) {
   RowIds all(sizes.size());
   std::iota(all.begin(), all.end(), 0);
   return collate(blank_rows(sizes), all);
@@ -35,6 +36,7 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
   const Network<Meta> network = outline_network(meta, work.recipe);
   const auto parameters =
       script.steps.empty() ? decltype(network.named_parameters()){} : network.named_parameters();
+  if (!parameters.empty()) apply_freeze(parameters, work.freeze);
   Optimizer<Meta> optimizer(meta, parameters);
 
   MemoryEstimate memory;
@@ -45,18 +47,15 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
   memory.optimizer = 2 * memory.gradients;
   memory.weights = meta.arena().live_bytes() - memory.optimizer;
 
-  for (const PassRows& pass : script.evaluation) evaluate(meta, network, blank_rows(pass), std::ssize(pass));
-  for (const std::vector<PassRows>& step : script.steps) {
+  for (const RowSizes& pass : script.evaluation) evaluate(meta, network, blank_rows(pass), std::ssize(pass));
+  for (const std::vector<RowSizes>& step : script.steps) {
     std::vector<Batch> batches;
     batches.reserve(step.size());
-    for (const PassRows& pass : step) batches.push_back(blank_batch(pass));
+    for (const RowSizes& pass : step) batches.push_back(blank_batch(pass));
     const auto loss = accumulate_gradients(meta, network, batches, RandomKey(), {.recompute = recompute});
     optimizer.step(0);
   }
-  if (work.prompt_tokens > 0) {
-    generate_tokens(meta, network, std::vector<TokenId>(work.prompt_tokens), work.reply_tokens,
-                    [](TokenId) { return false; });  // the cache is whole from the start
-  }
+  if (work.generation) rehearse_generation(meta, network, *work.generation);
   memory.activations = meta.peak_memory_bytes() - memory.peak_bytes();
   return memory;
 }
@@ -78,10 +77,13 @@ struct FlopRates {
 /// Solves for the rates from three tiny batches, so no family needs a formula, and whatever is frozen is left
 /// out.
 template <Backend Meta>
-FlopRates flop_rates(const Meta& meta, const NetworkRecipe& recipe) {
+FlopRates flop_rates(const Meta& meta, NetworkRecipe recipe, const std::vector<std::string>& freeze) {
+  recipe.config =
+      ModelConfig(JsonFields(recipe.config));  // with tiled attention, which computes no more than it needs
   const Network<Meta> network = outline_network(meta, recipe);
+  apply_freeze(network.named_parameters(), freeze);
   const auto rates_when = [&](bool trains) {
-    const auto flops_of = [&](const PassRows& rows) {
+    const auto flops_of = [&](const RowSizes& rows) {
       const double before = meta.flops();
       const std::vector<Batch> batch{blank_batch(rows)};
       if (trains) {

@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <range/v3/view/join.hpp>
+
 #include <lathe/train/detail/decide.hpp>
 #include <lathe/train/detail/workload.hpp>
 
@@ -38,9 +40,10 @@ inline std::string changed_flags(const FixedChoices& fixed, const Choices& chose
 /// The workload itself, and then with each lighter method or rank. The flags start with a space.
 inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload work) {
   std::vector<std::pair<std::string, Workload>> methods{{"", work}};
-  const bool trains = !work.trained.empty();
+  const bool trains = !work.steps.empty();
   if (trains && !work.recipe.lora) {
     work.recipe.lora = Lora{};
+    work.freeze.clear();  // its patterns are for the whole model
     methods.emplace_back(" --method lora", work);
   }
   if (!work.recipe.is_quantized()) {
@@ -56,19 +59,22 @@ inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload wo
   return methods;
 }
 
-/// A reply counts as a row, since its keys and values are cached.
+inline bool only_generates(const Workload& work) { return work.steps.empty() && work.evaluated.empty(); }
+
+/// Without rows, it is the reply, since its keys and values are cached.
 inline Index longest_row(const Workload& work) {
-  Index longest = work.reply_tokens;
-  for (const auto* rows : {&work.trained, &work.evaluated}) {
-    for (const RowSize& row : *rows) longest = std::max(longest, row.tokens);
+  Index longest = only_generates(work) ? work.generation->reply_tokens : 0;
+  for (const auto* groups : {&work.steps, &work.evaluated}) {
+    for (const RowSize& row : *groups | ranges::views::join) longest = std::max(longest, row.tokens);
   }
   return longest;
 }
 
 inline Workload cut_to(Workload work, Index length) {
-  work.reply_tokens = std::min(work.reply_tokens, length);
-  for (auto* rows : {&work.trained, &work.evaluated}) {
-    for (RowSize& row : *rows) row = {std::min(row.tokens, length), std::min(row.targets, length - 1)};
+  if (only_generates(work)) work.generation->reply_tokens = std::min(work.generation->reply_tokens, length);
+  for (auto* groups : {&work.steps, &work.evaluated}) {
+    for (RowSize& row : *groups | ranges::views::join)
+      row = {std::min(row.tokens, length), std::min(row.targets, length - 1)};
   }
   return work;
 }
@@ -77,7 +83,7 @@ inline Workload cut_to(Workload work, Index length) {
 inline std::vector<std::string> find_remedies(const Workload& work, const FixedChoices& fixed,
                                               const Decider& decide_for) {
   constexpr Index shortest_length = 64;
-  const char* length_flag = work.reply_tokens > 0 ? " --max-new-tokens " : " --max-length ";
+  const char* length_flag = only_generates(work) ? " --max-new-tokens " : " --max-length ";
   const auto attempt = [&](const std::string& flags, const Workload& changed) -> std::optional<std::string> {
     Choices chosen = decide_for(changed, fixed);
     if (!chosen.fits && (fixed.precision || fixed.recompute || fixed.micro_batch_tokens))
@@ -88,6 +94,11 @@ inline std::vector<std::string> find_remedies(const Workload& work, const FixedC
   };
 
   std::vector<std::string> remedies;
+  for (Workload fewer = work; only_generates(work) && fewer.generation->prompts > 1 && remedies.empty();) {
+    fewer.generation->prompts /= 2;
+    if (auto remedy = attempt(cat(" --batch-size ", fewer.generation->prompts), fewer))
+      remedies.push_back(*std::move(remedy));
+  }
   for (const auto& [flags, changed] : lighter_methods(work)) {
     std::optional<std::string> remedy = attempt(flags, changed);
     const bool needs_shorter_rows = !remedy;

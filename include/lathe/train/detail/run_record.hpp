@@ -42,10 +42,6 @@ void add_settings(Json& settings, const Options& options) {
   });
 }
 
-inline double peak_learning_rate(const TrainOptions& options, bool has_lora) {
-  return options.learning_rate.value_or(has_lora ? 2e-4 : 5e-5);
-}
-
 /// The options, with every one that was left open as it was settled.
 inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, const TrainOptions& options,
                          const Choices& choices, std::string_view parallelism, Index max_positions) {
@@ -59,9 +55,11 @@ inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, 
            {"precision", choices.precision.value},
            {"parallel", parallelism},
            {"threads", choices.threads.value}};
+  if (recipe.adapter) all["adapter"] = recipe.adapter->string();
   add_settings(all, options);
   if (recipe.lora) add_settings(all, *recipe.lora);
   all["learning_rate"] = peak_learning_rate(options, recipe.lora.has_value());
+  all["gradient_accumulation_steps"] = accumulation_steps(options);
   all["max_length"] = max_length_for(options, max_positions);
   all["micro_batch_tokens"] = choices.micro_batch_tokens.value;
   all["recompute"] = setting_json(choices.recompute.value);
@@ -126,7 +124,9 @@ class RunRecord {
     line["peak_memory_bytes"] = step.peak_memory_bytes;
     if (step.loss_scale) line["loss_scale"] = *step.loss_scale;
     if (step.evaluation) line["eval_loss"] = step.evaluation->loss;
-    file_ << line.dump() << '\n' << std::flush;
+    for (const auto& [prompt, text] : step.samples)
+      line["samples"].push_back({{"prompt", prompt}, {"text", text}});
+    file_ << line.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) << '\n' << std::flush;
     check();
   }
 

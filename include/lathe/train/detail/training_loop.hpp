@@ -6,7 +6,7 @@
 #include <functional>
 #include <iomanip>
 #include <optional>
-#include <span>
+#include <string>
 #include <vector>
 
 #include <lathe/optim/loss_scale.hpp>
@@ -26,15 +26,19 @@ const char* overflow_advice(const B& backend) {
 }
 
 template <Backend B>
-Evaluation evaluate_in_passes(const Model<B>& model, std::span<const Example> examples,
-                              const TrainOptions& options, const Choices& choices) {
+Evaluation evaluate_in_passes(const Model<B>& model, const Examples& examples, const TrainOptions& options,
+                              const Choices& choices) {
+  const PassLimits limits = Batching(options, 0).evaluation_pass(choices.micro_batch_tokens.value);
   Evaluation all;
-  for (const RowIds& rows : passes_over_all(
-           sizes_of(examples), {evaluation_batch_rows(options), choices.micro_batch_tokens.value})) {
-    const Evaluation part = evaluate(model.backend(), model.network(),
-                                     examples.subspan(rows.front(), rows.size()), std::ssize(rows));
-    all.loss += part.loss * part.tokens;
-    all.tokens += part.tokens;
+  for (Index first = 0; first < examples.size(); first += evaluation_group_rows) {
+    const RowIds group = evaluation_group(examples, first);
+    for (const RowRun& pass : split_into_passes(sizes_of(examples, group), limits)) {
+      std::vector<Example> rows;
+      for (const Index row : pass.in(group)) rows.push_back(examples[row]);
+      const Evaluation part = evaluate(model.backend(), model.network(), rows, pass.count);
+      all.loss += part.loss * part.tokens;
+      all.tokens += part.tokens;
+    }
   }
   if (!std::isfinite(all.loss)) {
     throw Error(cat("the evaluation loss is not finite: the model's activations overflow",
@@ -42,6 +46,27 @@ Evaluation evaluate_in_passes(const Model<B>& model, std::span<const Example> ex
   }
   return {all.loss / all.tokens, all.tokens};
 }
+
+/// Freezes parameters by name for as long as it lives, so that the next run on the model starts as this did.
+template <Backend B>
+class FrozenForARun {
+ public:
+  FrozenForARun(const Network<B>& network, const std::vector<std::string>& patterns) {
+    const auto parameters = network.named_parameters();
+    for (const auto& named : parameters) {
+      if (named.parameter.trainable()) trainable_.push_back(named.parameter);
+    }
+    apply_freeze(parameters, patterns);
+  }
+  FrozenForARun(const FrozenForARun&) = delete;
+  FrozenForARun& operator=(const FrozenForARun&) = delete;
+  ~FrozenForARun() {
+    for (const Parameter<B>& parameter : trainable_) parameter.set_trainable(true);
+  }
+
+ private:
+  std::vector<Parameter<B>> trainable_;
+};
 
 /// It borrows all its arguments.
 template <Backend B>
@@ -54,12 +79,15 @@ class TrainingLoop {
         options_(options),
         choices_(choices),
         rates_(rates),
-        sizes_(sizes_of(rows.trained)),
-        sampler_(sampler_for(options, std::ssize(rows.trained))),
+        batching_(options, rows.max_length),
+        sampler_(rows.trained, batching_.sampler),
         schedule_(schedule_for(options, sampler_.steps_per_epoch())),
+        peak_rate_(peak_learning_rate(options, model.lora().has_value())),
+        frozen_(model.network(), options.freeze),
         optimizer_(model.backend(), model.network().named_parameters(),
                    AdamW{options.adam_beta1, options.adam_beta2, options.adam_epsilon, options.weight_decay,
-                         options.max_grad_norm}) {}
+                         options.max_grad_norm},
+                   peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)) {}
 
   TrainResult run(const std::function<void(const StepMetrics&)>& report);
 
@@ -71,15 +99,18 @@ class TrainingLoop {
   std::vector<Batch> batches_of(Index step) const;
   StepMetrics take_step(Index done, double peak_flops);
   void judge(StepMetrics& step);
+  std::vector<SampleReply> sample_replies(Index tokens) const;
 
   const Model<B>& model_;
   const TokenizedRows& rows_;
   const TrainOptions& options_;
   const Choices& choices_;
   FlopRates rates_;
-  std::vector<RowSize> sizes_;
+  Batching batching_;
   Sampler sampler_;
   Schedule schedule_;
+  double peak_rate_;
+  FrozenForARun<B> frozen_;
   Optimizer<B> optimizer_;
   LossScale loss_scale_;
   Profiler profiler_;
@@ -87,7 +118,9 @@ class TrainingLoop {
 
 template <Backend B>
 TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& report) {
-  options_.log(describe_run(model_, std::ssize(sizes_), schedule_));
+  options_.log(describe_run(model_, rows_.trained.size(), schedule_));
+  describe_batches(rows_.trained, sampler_, batching_, options_.log);
+  sample_replies(1);  // a prompt that is refused must not cost the run
   const double peak_flops = model_.backend().peak_flops();
   if (model_.backend().element() == Element::f16) {
     Index targets = 0;
@@ -111,6 +144,7 @@ TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& 
     const bool is_due =
         step.step == step.total_steps || (options_.eval_steps > 0 && step.step % options_.eval_steps == 0);
     if (is_due && !rows_.evaluated.empty()) result.after = step.evaluation = evaluate_held_out();
+    if (is_due) step.samples = sample_replies(sample_tokens_for(options_));
     report(step);
     has_updated |= !step.skipped;
     result.tokens += step.tokens;
@@ -127,21 +161,21 @@ TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& 
 
 template <Backend B>
 std::vector<Batch> TrainingLoop<B>::batches_of(Index step) const {
-  const PassLimits limits{options_.per_device_train_batch_size, choices_.micro_batch_tokens.value};
+  const PassLimits limits = batching_.training_pass(choices_.micro_batch_tokens.value);
+  const RowIds rows = rows_of_step(sampler_, step);
   std::vector<Batch> batches;
-  for (const RowIds& rows : passes_of_step(sizes_, sampler_, step, limits))
-    batches.push_back(collate(rows_.trained, rows));
+  for (const RowRun& pass : split_into_passes(sizes_of(rows_.trained, rows), limits))
+    batches.push_back(collate(rows_.trained, pass.in(rows)));
   return batches;
 }
 
 template <Backend B>
 StepMetrics TrainingLoop<B>::take_step(Index done, double peak_flops) {
   const B& backend = model_.backend();
-  StepMetrics step{
-      .step = done + 1,
-      .total_steps = schedule_.total_steps,
-      .epoch = static_cast<double>(done + 1) / sampler_.steps_per_epoch(),
-      .learning_rate = peak_learning_rate(options_, model_.lora().has_value()) * schedule_.factor(done)};
+  StepMetrics step{.step = done + 1,
+                   .total_steps = schedule_.total_steps,
+                   .epoch = static_cast<double>(done + 1) / sampler_.steps_per_epoch(),
+                   .learning_rate = peak_rate_ * schedule_.factor(done)};
   const double flops_before = backend.flops();
   const auto start = std::chrono::steady_clock::now();
   std::optional<Profiler::Step> profiled;
@@ -152,7 +186,7 @@ StepMetrics TrainingLoop<B>::take_step(Index done, double peak_flops) {
   const RandomKey random = RandomKey(options_.seed).fork("dropout").fork(step.step);
   const auto loss = accumulate_gradients(backend, model_.network(), batches, random,
                                          {choices_.recompute.value, loss_scale_.value()});
-  const auto norm = optimizer_.step(step.learning_rate, loss_scale_.value());
+  const auto norm = optimizer_.step(schedule_.factor(done), loss_scale_.value());
   step.loss = values_of(backend, loss).front();
   step.grad_norm = values_of(backend, norm).front();
 
@@ -166,6 +200,15 @@ StepMetrics TrainingLoop<B>::take_step(Index done, double peak_flops) {
   step.mfu = step.flops / step.seconds / peak_flops;
   step.peak_memory_bytes = backend.peak_memory_bytes();
   return step;
+}
+
+template <Backend B>
+std::vector<SampleReply> TrainingLoop<B>::sample_replies(Index tokens) const {
+  std::vector<SampleReply> replies;
+  replies.reserve(options_.sample_prompts.size());
+  for (const std::string& prompt : options_.sample_prompts)
+    replies.push_back({prompt, model_.generate(prompt, {.max_new_tokens = tokens})});
+  return replies;
 }
 
 /// Ends a run that has diverged. In fp16, gradients that overflow only cost their step.

@@ -3,32 +3,81 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
 #include <lathe/backend/kokkos/head.hpp>
 #include <lathe/model/detail/recipe.hpp>
+#include <lathe/train/detail/batching.hpp>
 #include <lathe/train/detail/check_options.hpp>
 #include <lathe/train/detail/passes.hpp>
+#include <lathe/train/generate.hpp>
 
 namespace lathe::detail {
 
-/// It trains if it has `trained` rows.
+/// It trains if it has `steps`.
 struct Workload {
   NetworkRecipe recipe;
-  std::vector<RowSize> trained{}, evaluated{};
-  Index prompt_tokens = 0, reply_tokens = 0;
+  std::vector<RowSizes> steps{};      // those that may set the peak
+  std::vector<RowSizes> evaluated{};  // likewise, in the groups that an evaluation takes
+  Batching batching{{}, 0};
+  std::vector<std::string> freeze{};
+  std::optional<GenerationLoad> generation{};
 };
 
-using PassRows = std::vector<RowSize>;
+/// For rows that are too many to look at: as many of the longest row as any of `seen` has room for, with
+/// every token a target.
+inline RowSizes worst_case(const std::vector<RowSizes>& seen, const Examples& examples, bool is_packed) {
+  const Index longest = examples.report().longest_row;
+  Index rows = 0;
+  for (const RowSizes& sizes : seen) {
+    Index tokens = 0;
+    for (const RowSize& row : sizes) tokens += row.tokens;
+    rows = std::max(rows, is_packed ? ceil_div(tokens, longest) : Index{std::ssize(sizes)});
+  }
+  return RowSizes(rows, {longest, longest - 1});
+}
+
+/// The run's first steps, which are all of a short one's. So a plan takes no longer for a large corpus.
+inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Batching& batching,
+                                           TrainOptions options) {
+  options.log = log_nothing;
+  const Sampler sampler(examples, batching.sampler);
+  const bool is_packed = batching.sampler.pack_tokens.has_value();
+  const Index enough_rows =
+      is_packed || options.group_by_length ? 1 << 13 : 1 << 16;  // those cost more to find
+  const Index total_steps = schedule_for(options, sampler.steps_per_epoch()).total_steps;
+  std::vector<RowSizes> steps;
+  for (Index rows = 0; std::ssize(steps) < total_steps && rows < enough_rows;
+       rows += std::ssize(steps.back()))
+    steps.push_back(sizes_of(examples, rows_of_step(sampler, std::ssize(steps))));
+  // Once every row has come, further shuffles bring little new.
+  const bool saw_every_row = std::ssize(steps) * std::ranges::min(sampler.laps_per_epoch()) >=
+                             static_cast<double>(sampler.steps_per_epoch());
+  if (std::ssize(steps) < total_steps && !saw_every_row)
+    steps.push_back(worst_case(steps, examples, is_packed));
+  return steps;
+}
+
+inline std::vector<RowSizes> groups_to_plan(const Examples& examples) {
+  constexpr Index enough_rows = 4 * evaluation_group_rows;
+  std::vector<RowSizes> groups;
+  for (Index first = 0; first < std::min(examples.size(), enough_rows); first += evaluation_group_rows)
+    groups.push_back(sizes_of(examples, evaluation_group(examples, first)));
+  if (examples.size() > enough_rows) groups.push_back(worst_case(groups, examples, false));
+  return groups;
+}
 
 /// A short run with the peak of the whole one.
 struct Script {
-  std::vector<std::vector<PassRows>> steps{};
-  std::vector<PassRows> evaluation{};
+  std::vector<std::vector<RowSizes>> steps{};
+  std::vector<RowSizes> evaluation{};
 
   friend bool operator==(const Script&, const Script&) = default;
 };
@@ -37,11 +86,11 @@ struct Script {
 struct PassLoad {
   Index tokens = 0, logit_rows = 0;
 
-  PassLoad(std::span<const RowSize> sizes, const RowIds& rows) {
+  explicit PassLoad(std::span<const RowSize> rows) {
     Index targets = 0;
-    for (const Index row : rows) {
-      tokens += sizes[row].tokens;
-      targets += sizes[row].targets;
+    for (const RowSize& row : rows) {
+      tokens += row.tokens;
+      targets += row.targets;
     }
     logit_rows = even_piece(targets, head_chunk_tokens);
   }
@@ -50,63 +99,55 @@ struct PassLoad {
   std::pair<Index, Index> by_logits() const { return {logit_rows, tokens}; }
 };
 
-inline PassRows pass_rows(std::span<const RowSize> sizes, const RowIds& rows) {
-  PassRows pass;
-  for (const Index row : rows) pass.push_back(sizes[row]);
-  return pass;
+inline std::vector<RowSizes> passes_of(const RowSizes& rows, PassLimits limits) {
+  std::vector<RowSizes> passes;
+  for (const RowRun& run : split_into_passes(rows, limits))
+    passes.emplace_back(run.in(rows).begin(), run.in(rows).end());
+  return passes;
 }
 
 /// The steps with the most tokens in a pass, the most logits, and the most tokens in a pass that comes after
 /// another, when the gradients are already there. Each is cut to its first pass and that one.
-inline std::vector<std::vector<PassRows>> worst_steps(std::span<const RowSize> sizes, TrainOptions options,
-                                                      Index pass_tokens) {
-  constexpr Index enough_rows = 1 << 16;  // after an epoch and this many, further shuffles bring little new
-  options.log = log_nothing;
-  const Sampler sampler = sampler_for(options, std::ssize(sizes));
-  const Index total_steps = schedule_for(options, sampler.steps_per_epoch()).total_steps;
-  const Index epochs = options.shuffle ? ceil_div(enough_rows, std::ssize(sizes)) : 1;
-  const auto passes_of = [&](Index step) {
-    return passes_of_step(sizes, sampler, step, {options.per_device_train_batch_size, pass_tokens});
-  };
-
+inline std::vector<std::vector<RowSizes>> worst_steps(const std::vector<RowSizes>& all, PassLimits limits) {
   struct Record {
     std::pair<Index, Index> load{};
-    Index step = 0;
-    std::size_t pass = 0;
+    std::size_t step = 0, pass = 0;
   };
   std::array<Record, 3> records{};
-  for (Index step = 0; step < std::min(total_steps, epochs * sampler.steps_per_epoch()); ++step) {
-    const std::vector<RowIds> passes = passes_of(step);
+  for (std::size_t step = 0; step < all.size(); ++step) {
+    const std::vector<RowRun> passes = split_into_passes(all[step], limits);
     for (std::size_t pass = 0; pass < passes.size(); ++pass) {
-      const PassLoad load(sizes, passes[pass]);
+      const PassLoad load(passes[pass].in(all[step]));
       if (load.by_tokens() > records[0].load) records[0] = {load.by_tokens(), step, pass};
       if (load.by_logits() > records[1].load) records[1] = {load.by_logits(), step, pass};
       if (pass > 0 && load.by_tokens() > records[2].load) records[2] = {load.by_tokens(), step, pass};
     }
   }
 
-  std::map<Index, std::set<std::size_t>> chosen;
+  std::map<std::size_t, std::set<std::size_t>> chosen;
   for (const Record& record : records) {
     if (record.load.first > 0) chosen[record.step].insert({0, record.pass});
   }
-  std::vector<std::vector<PassRows>> steps;
+  std::vector<std::vector<RowSizes>> steps;
   for (const auto& [step, places] : chosen) {
-    const std::vector<RowIds> passes = passes_of(step);
+    const std::vector<RowSizes> passes = passes_of(all[step], limits);
     steps.emplace_back();
-    for (const std::size_t place : places) steps.back().push_back(pass_rows(sizes, passes[place]));
+    for (const std::size_t place : places) steps.back().push_back(passes[place]);
   }
-  if (steps.size() == 1 && total_steps > 1) steps.push_back(steps.front());  // it meets the first one's holes
+  if (steps.size() == 1 && all.size() > 1) steps.push_back(steps.front());  // it meets the first one's holes
   return steps;
 }
 
-inline Script script_for(const Workload& work, const TrainOptions& options, Index pass_tokens) {
-  Script script;
-  if (!work.trained.empty()) script.steps = worst_steps(work.trained, options, pass_tokens);
-  if (work.evaluated.empty()) return script;
-  const auto passes = passes_over_all(work.evaluated, {evaluation_batch_rows(options), pass_tokens});
+inline Script script_for(const Workload& work, Index pass_tokens) {
+  Script script{worst_steps(work.steps, work.batching.training_pass(pass_tokens))};
+  std::vector<RowSizes> passes;
+  for (const RowSizes& group : work.evaluated)
+    std::ranges::move(passes_of(group, work.batching.evaluation_pass(pass_tokens)),
+                      std::back_inserter(passes));
+  if (passes.empty()) return script;
   for (const auto measure : {&PassLoad::by_tokens, &PassLoad::by_logits}) {
-    const auto load = [&](const RowIds& rows) { return (PassLoad(work.evaluated, rows).*measure)(); };
-    script.evaluation.push_back(pass_rows(work.evaluated, *std::ranges::max_element(passes, {}, load)));
+    const auto load = [&](const RowSizes& rows) { return (PassLoad(rows).*measure)(); };
+    script.evaluation.push_back(*std::ranges::max_element(passes, {}, load));
   }
   return script;
 }

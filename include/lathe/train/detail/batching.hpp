@@ -1,0 +1,76 @@
+// What the options mean for the rows of a step, and for its passes.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <limits>
+#include <optional>
+#include <string>
+
+#include <lathe/data/sampler.hpp>
+#include <lathe/train/detail/passes.hpp>
+#include <lathe/train/options.hpp>
+
+namespace lathe::detail {
+
+inline bool packs_rows(const TrainOptions& options) { return options.packing || options.packing_tokens; }
+
+/// The sizes of a run's batches.
+struct Batching {
+  SamplerOptions sampler;
+  Index evaluation_rows = 1;
+
+  /// `max_length` is the one that the rows were cut to.
+  Batching(const TrainOptions& options, Index max_length)
+      : sampler{.batch_rows = options.per_device_train_batch_size,
+                .accumulation = options.gradient_accumulation_steps,
+                .shuffle = options.shuffle,
+                .seed = options.seed,
+                .step_rows = options.global_batch_size,
+                .group_by_length = options.group_by_length},
+        evaluation_rows(options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size)) {
+    if (packs_rows(options)) sampler.pack_tokens = options.packing_tokens.value_or(max_length);
+  }
+
+  /// No pack needs to stay whole: its rows never see each other.
+  PassLimits training_pass(Index most_tokens) const {
+    if (!sampler.pack_tokens) return {sampler.batch_rows, most_tokens};
+    const bool is_tighter = sampler.batch_rows <= most_tokens / *sampler.pack_tokens;
+    return {std::numeric_limits<Index>::max(),
+            is_tighter ? sampler.batch_rows * *sampler.pack_tokens : most_tokens};
+  }
+
+  PassLimits evaluation_pass(Index most_tokens) const { return {evaluation_rows, most_tokens}; }
+};
+
+/// A share rounds up.
+inline Index held_out_rows(const TrainOptions& options, Index rows) {
+  const double size = options.val_set_size;
+  // 0.07 · 100 is a little over 7 in binary.
+  return static_cast<Index>(size >= 1 ? size : std::ceil(size * static_cast<double>(rows) * (1 - 1e-12)));
+}
+
+/// Tells what the user did not set directly: the packs, the accumulation and each source's part.
+inline void describe_batches(const Examples& rows, const Sampler& sampler, const Batching& batching,
+                             const Log& log) {
+  const SamplerOptions& options = batching.sampler;
+  const char* item = options.pack_tokens ? "packs" : "rows";
+  if (options.pack_tokens) {
+    log(cat(rows.size(), " rows make ", sampler.epoch_size(), " packs of up to ", *options.pack_tokens,
+            " tokens"));
+  }
+  if (options.step_rows) {
+    log(cat("a step takes ", sampler.step_size(), ' ', item, ": ",
+            ceil_div(sampler.step_size(), std::min(options.batch_rows, sampler.step_size())),
+            " accumulation steps of up to ", std::min(options.batch_rows, sampler.step_size())));
+  }
+  if (parts_of(rows).size() < 2) return;
+  const std::vector<double> laps = sampler.laps_per_epoch();
+  for (std::size_t source = 0; const StoredRows& part : parts_of(rows)) {
+    log(cat(part.store->names().source, ": an epoch goes ", std::fixed, std::setprecision(2),
+            part.size() > 0 ? laps[source++] : 0.0, " times through its ", part.size(), " rows"));
+  }
+}
+
+}  // namespace lathe::detail
