@@ -24,8 +24,10 @@ struct RenderOptions {
 
 struct Rendering {
   std::string text{};
-  /// The parts of `text` that {% generation %} blocks wrote.
+  /// The parts of `text` that {% generation %} blocks wrote, in the order of their ends.
   std::vector<ByteSpan> generation_spans{};
+  /// The work that it took, in the unit of docs/limits.md.
+  std::size_t steps = 0;
 };
 
 /// Cheap to copy, and safe to render from several threads at once.
@@ -61,7 +63,7 @@ class ChatTemplate {
       jinja::Output output(arena);
       jinja::Interpreter(arena, jinja::from_json(arena, variables), calendar_time(options), line)
           .render(*state_->program.root, output);
-      return {output.text.release(), std::move(output.spans)};
+      return {output.text.release(), std::move(output.spans), arena.steps()};
     } catch (const InputError& cause) {
       state_->refuse(line, cause);
     }
@@ -75,7 +77,10 @@ class ChatTemplate {
     detail::jinja::Program program;
 
     [[noreturn]] void refuse(int line, const InputError& cause) const {
-      detail::jinja::fail({name, ", line ", std::to_string(line), ": ", cause.what()});
+      const std::string message = detail::cat(name, ", line ", line, ": ", cause.what());
+      if (dynamic_cast<const detail::jinja::LimitError*>(&cause) != nullptr)
+        throw detail::jinja::LimitError(message);
+      throw InputError(message);
     }
   };
 

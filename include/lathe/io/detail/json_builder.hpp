@@ -36,6 +36,22 @@ inline std::string_view json_error_cause(std::string_view message) {
   return message.substr(0, message.find("; last read"));
 }
 
+/// Far quicker than parsing, which could take seconds to reach the fault in a long text.
+inline bool nests_deeper(std::string_view text, std::size_t max_depth) {
+  std::size_t depth = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char byte = text[at];
+    if (byte == '"') {
+      for (++at; at < text.size() && text[at] != '"';) at += text[at] == '\\' ? 2 : 1;
+    } else if (byte == '[' || byte == '{') {
+      if (++depth > max_depth) return true;
+    } else if ((byte == ']' || byte == '}') && depth > 0) {
+      --depth;
+    }
+  }
+  return false;
+}
+
 enum class RepeatedKeys { last_wins, refuse };
 
 class JsonBuilder {
@@ -48,6 +64,7 @@ class JsonBuilder {
     // nlohmann would take a NUL for the end of the text.
     if (const auto nul = text.find('\0'); nul != std::string_view::npos)
       builder.refuse_at(nul, "a NUL byte; is this UTF-8 text?");
+    if (text.size() > most_bytes_unchecked && nests_deeper(text, max_depth)) builder.refuse_depth();
     Value::sax_parse(text.data(), text.data() + text.size(), &builder);
     return std::move(builder.values_.front());
   }
@@ -111,6 +128,7 @@ class JsonBuilder {
 
  private:
   static constexpr std::size_t most_keys_to_scan = 16;
+  static constexpr std::size_t most_bytes_unchecked = 1 << 20;
 
   JsonBuilder(std::string_view text, std::string_view where, std::size_t max_depth,
               RepeatedKeys repeated_keys)
@@ -120,14 +138,17 @@ class JsonBuilder {
     throw InputError(cat(where_, ": invalid JSON at ", json_place(text_, offset), ": ", cause));
   }
 
+  [[noreturn]] void refuse_depth() const {
+    throw InputError(cat(where_, ": JSON is nested more than ", max_depth_, " levels deep"));
+  }
+
   bool add(Value value) {
     values_.push_back(std::move(value));
     return true;
   }
 
   bool open() {
-    if (starts_.size() == max_depth_)
-      throw InputError(cat(where_, ": JSON is nested more than ", max_depth_, " levels deep"));
+    if (starts_.size() == max_depth_) refuse_depth();
     starts_.push_back(values_.size());
     return true;
   }

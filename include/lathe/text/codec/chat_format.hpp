@@ -111,6 +111,8 @@ class ChatFormat {
       prompt = render(true);
       messages.push_back(make_message("assistant", answer));
       whole = render(false);
+    } catch (const jinja::LimitError&) {
+      throw;
     } catch (const InputError&) {
       return false;
     }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -47,7 +48,7 @@ class ChatLayout {
       turns.unmask = true;
     }
     TextLayout result;
-    if (documents.empty() || !variables["messages"].empty()) {
+    if (!variables["messages"].empty()) {
       ChatLayout layout(format, tokenizer, std::move(variables));
       result = layout.lay_out(turns);
     }
@@ -214,14 +215,15 @@ class ChatLayout {
   std::size_t answer_begin(std::size_t i, MarkId anchor, bool anchor_is_adjacent) {
     const std::size_t from = byte_of(anchor).value_or(0);
     const std::string_view rest = std::string_view(result_.text).substr(from);
-    const bool can_reuse = anchor_is_adjacent && role(i - 1) == "user";
-    if (can_reuse && lead_after_user_ && rest.starts_with(*lead_after_user_))
-      return from + lead_after_user_->size();
+    const bool can_reuse = anchor_is_adjacent && (role(i - 1) == "user" || role(i - 1) == "tool");
+    if (const auto known = can_reuse ? leads_.find(role(i - 1)) : leads_.end();
+        known != leads_.end() && rest.starts_with(known->second))
+      return from + known->second.size();
 
     std::optional<std::string> lead = tracer_.prompt_after(anchor, i);
     if (lead) *lead += format_.missing_header();
     if (lead && rest.starts_with(*lead)) {
-      if (can_reuse) lead_after_user_ = lead;
+      if (can_reuse) leads_[role(i - 1)] = *lead;
       return from + lead->size();
     }
     // The prompt is not how this turn starts, as when it opens a thought that the turn lacks.
@@ -274,9 +276,8 @@ class ChatLayout {
     // {% generation %} may leave out a turn or its start. It often takes in the header and the final newline.
     if (format_.chat_template().marks_generation()) {
       const auto& blocks = tracer_.rendering().generation_spans;
-      const auto block =
-          std::ranges::find_if(blocks, [&](ByteSpan b) { return b.end > begin && b.begin < end; });
-      if (block == blocks.end()) return;
+      const auto block = std::ranges::upper_bound(blocks, begin, {}, &ByteSpan::end);
+      if (block == blocks.end() || block->begin >= end) return;
       begin = std::max(begin, block->begin);
     }
     if (begin < end) result_.trained.push_back({begin, end});
@@ -311,7 +312,7 @@ class ChatLayout {
   std::vector<Turn> turns_;
   MarkId first_tool_;
   std::vector<std::pair<std::size_t, std::string_view>> special_marks_;
-  std::optional<std::string> lead_after_user_;  // from a user's last word to the answer, once it is known
+  std::map<std::string, std::string> leads_;  // by role: the text from such a turn's last word to the answer
 };
 
 }  // namespace lathe::detail

@@ -146,9 +146,13 @@ inline Json standard_message(const Json& message) {
   return standard;
 }
 
+inline constexpr std::size_t max_chat_turns = 20'000;
+
 /// Turns with a standard "role" and a string for "content". The InputError for a bad one gives its number.
 inline Json standard_messages(const Json& messages, std::string_view name = "\"messages\"") {
   if (!messages.is_array()) refuse_field(name, "a list of turns", messages);
+  if (messages.size() > max_chat_turns)
+    throw InputError(cat(name, " has ", messages.size(), " turns, over the limit of ", max_chat_turns));
   Json standard = Json::array();
   for (const Json& message : messages) {
     try {

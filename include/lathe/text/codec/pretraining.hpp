@@ -81,7 +81,7 @@ inline std::vector<std::string> unroll_pretraining_turns(Json& messages) {
     }
     auto& text = message["content"].get_ref<std::string&>();
     std::vector<Json> turns = turns_written_in(text);
-    if (turns.empty()) documents.push_back(std::move(text));
+    if (turns.empty() && visible_span(text).end > 0) documents.push_back(std::move(text));
     for (Json& turn : turns) unrolled.push_back(std::move(turn));
   }
   messages = std::move(unrolled);

@@ -32,8 +32,8 @@ inline Rendering render_on_fixed_day(const ChatTemplate& chat_template, const Js
 
 class Tracer {
  public:
-  /// A usual chat takes two or three renderings, whatever its length.
-  static constexpr int max_renderings = 1024;
+  /// For all renderings of one chat. A usual chat takes three or four, whatever its length.
+  static constexpr std::size_t max_steps = 2 * jinja::max_steps;
 
   /// What a mark stands beside. That side of it is trusted if the mark itself changes the rendering.
   enum class Side { before_text, after_text, inside_text };
@@ -82,7 +82,21 @@ class Tracer {
     std::vector<std::pair<std::size_t, std::size_t>> places;  // each mark's number and byte
   };
 
+  /// The time that a copy takes, in a template's steps.
+  static std::size_t price_of_copy(const Json& value) {
+    std::size_t steps = 8 + (value.is_string() ? value.get_ref<const std::string&>().size() / 64 : 0);
+    if (!value.is_structured()) return steps;
+    for (const Json& item : value) steps += price_of_copy(item);
+    return steps;
+  }
+
+  void charge(std::size_t steps) {
+    steps_ += steps;
+    if (steps_ > max_steps) jinja::fail_limit(max_steps, "steps to find the turns of one chat");
+  }
+
   Json marked_variables(std::size_t first, std::size_t last) {
+    charge(price_of_copy(variables_));
     std::map<std::string*, std::vector<std::pair<std::size_t, std::size_t>>> by_text;
     for (std::size_t i = first; i < last; ++i) by_text[marks_[i].text].emplace_back(marks_[i].offset, i);
     std::vector<std::pair<std::string*, std::string>> originals;
@@ -104,12 +118,15 @@ class Tracer {
 
   /// Nothing if the template refuses these variables, or breaks a mark.
   std::optional<Trace> render(const Json& variables) {
-    if (++renderings_ > max_renderings)
-      throw InputError(cat("the turns of this chat were not found in ", max_renderings, " renderings"));
     std::string marked;
     try {
-      marked = render_on_fixed_day(template_, variables).text;
+      Rendering rendering = render_on_fixed_day(template_, variables);
+      charge(rendering.steps + rendering.text.size() / 64);
+      marked = std::move(rendering.text);
+    } catch (const jinja::LimitError&) {
+      throw;
     } catch (const InputError&) {
+      charge(rendering_.steps);
       return std::nullopt;
     }
     Trace trace;
@@ -159,7 +176,7 @@ class Tracer {
   Rendering rendering_;
   std::string sign_;
   std::vector<Mark> marks_;
-  int renderings_ = 0;
+  std::size_t steps_ = 0;
 };
 
 }  // namespace lathe::detail

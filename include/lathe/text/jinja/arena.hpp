@@ -22,7 +22,9 @@ namespace lathe::detail::jinja {
 /// Hands out memory that lasts as long as it does, and counts work against the limits.
 class Arena {
  public:
-  /// A step is one tag, expression or item visited.
+  std::size_t steps() const { return steps_; }
+
+  /// A step is one tag, expression or item visited. Other work is priced to take about as long.
   void charge(std::size_t steps = 1) {
     steps_ += steps;
     if (steps_ > max_steps) fail_limit(max_steps, "steps");
@@ -31,6 +33,8 @@ class Arena {
   void charge_copy(std::size_t bytes) { charge(1 + bytes / 256); }
   /// For bytes that are looked at one by one.
   void charge_scan(std::size_t bytes) { charge(1 + bytes / 16); }
+  /// For text whose letters are decoded and classified.
+  void charge_letters(std::size_t bytes) { charge(1 + bytes / 2); }
 
   void charge_memory(std::size_t bytes) {
     memory_ += bytes;

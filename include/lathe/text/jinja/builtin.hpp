@@ -58,7 +58,7 @@ inline const Builtin* find_builtin(std::span<const Builtin> table, std::string_v
 }
 
 inline Value invoke(Arena& arena, const Builtin& builtin, Value self, Arguments arguments) {
-  arena.charge();
+  arena.charge(3);
   Call call{arena, self, arguments};
   if (builtin.parameters == "*") return builtin.run(call);
   std::size_t used = 0;

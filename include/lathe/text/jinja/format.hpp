@@ -39,6 +39,7 @@ inline void write_conversion(TextBuilder& out, std::string_view& rest, Value val
   TextBuilder field(arena);
   if (type == "f") {
     field << format_fixed(value.real(), precision < 0 ? 6 : precision);
+    arena.charge(conversion_steps + field.size());
   } else if (precision < 0 && (type == "d" || type == "i")) {
     field << format_number(value.is(Kind::real) ? Value::integer(truncate_real(value.real())) : value);
   } else if (precision < 0 && type == "s") {
@@ -84,7 +85,7 @@ inline Value format_percent(Arena& arena, std::string_view pattern, Value argume
 
 /// pattern.format(*positional, **keywords)
 inline Value format_braces(Arena& arena, std::string_view pattern, Values positional, Values keywords) {
-  arena.charge_scan(pattern.size());
+  arena.charge_letters(pattern.size());
   TextBuilder out(arena);
   std::int64_t next = 0;
   for (std::size_t at = 0; (at = pattern.find_first_of("{}")) != npos;) {

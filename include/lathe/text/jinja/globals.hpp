@@ -55,6 +55,7 @@ inline Value global_strftime_now(const Call& c) {
     if (directive == "f" || directive == "z" || directive == "Z") continue;  // the time has no zone
     if (directive.size() != 1 || directives.find(directive) == npos)
       fail({"'%", directive, "' is not a time format"});
+    c.arena.charge(conversion_steps);
     const char pattern[] = {'%', directive[0], '\0'};
     char buffer[128];
     std::string_view field(buffer, std::strftime(buffer, sizeof buffer, pattern, &c.self.object<std::tm>()));

@@ -91,6 +91,7 @@ inline void write_json_scalar(TextBuilder& out, Value value) {
   } else if (const double number = value.real(); !std::isfinite(number)) {
     out << (std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity");
   } else {
+    out.arena().charge(value.is(Kind::real) ? conversion_steps : 1);
     out << format_number(value);
   }
 }

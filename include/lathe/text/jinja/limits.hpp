@@ -14,11 +14,11 @@ inline constexpr std::size_t max_source_bytes = 1 << 20;
 inline constexpr std::size_t max_name_bytes = 256;
 inline constexpr int max_nesting = 64;  // tags and brackets open at once in the source
 inline constexpr int max_depth = 512;   // tags, expressions, calls and nested values in progress
-inline constexpr std::size_t max_steps = 100'000'000;  // some templates are quadratic in the turns
+inline constexpr std::size_t max_steps = 10'000'000;  // real templates take about 100 for each turn
 inline constexpr std::size_t max_text_bytes = 64 << 20;
 inline constexpr std::size_t max_items = 1 << 22;
 inline constexpr std::size_t max_range = 100'000;  // as in Jinja's sandbox
-inline constexpr std::size_t max_memory_bytes = 512 << 20;
+inline constexpr std::size_t max_memory_bytes = 256 << 20;
 
 /// Throws the cause alone. ChatTemplate adds the template's name and the line.
 [[noreturn]] inline void fail(std::initializer_list<std::string_view> parts) {
@@ -27,8 +27,14 @@ inline constexpr std::size_t max_memory_bytes = 512 << 20;
   throw InputError(cause);
 }
 
+/// Unlike a template's other failures, this one is never worth another try with other variables.
+class LimitError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 [[noreturn]] inline void fail_limit(std::size_t limit, std::string_view unit) {
-  fail({"the template exceeds the limit of ", std::to_string(limit), " ", unit});
+  throw LimitError(cat("the template exceeds the limit of ", limit, " ", unit));
 }
 
 /// Counts one level of recursion for as long as it lives.

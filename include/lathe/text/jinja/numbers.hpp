@@ -19,6 +19,9 @@ namespace lathe::detail::jinja {
 
 inline constexpr int max_decimals = 100;
 
+/// The price, in steps, of taking one number or date to or from text.
+inline constexpr std::size_t conversion_steps = 16;
+
 [[noreturn]] inline void fail_overflow() { fail({"integers beyond 64 bits are not supported"}); }
 
 /// repr(float): the shortest digits that read back exactly.

@@ -79,6 +79,7 @@ inline Value compute(Arena& arena, Arithmetic op, Value left, Value right) {
     if (left.is_integer() && right.is_integer() && !fractional) {
       return Value::integer(compute_integers(op, left.integer(), right.integer()));
     }
+    if (op > Arithmetic::divide) arena.charge(4 * conversion_steps);  // fmod works a bit at a time
     return Value::real(compute_reals(op, left.real(), right.real()));
   }
   if (op == Arithmetic::add && left.is_string() && right.is_string()) {

@@ -64,6 +64,7 @@ inline void write_repr(TextBuilder& out, Value value) {
     case Kind::integer:
     case Kind::huge_integer:
     case Kind::real:
+      out.arena().charge(value.is(Kind::real) ? conversion_steps : 1);
       out << format_number(value);
       break;
     case Kind::string:

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -88,7 +89,7 @@ inline Value to_real(const Call& c) {
   c.self.require_defined();
   if (c.self.is_number()) return Value::real(c.self.real());
   if (!c.self.is_string()) return {};
-  c.arena.charge(c.text().size());
+  c.arena.charge(conversion_steps + c.text().size());
   const auto number = parse_real(strip_left(strip_right(c.text())));
   return number ? Value::real(*number) : Value();
 }
@@ -116,8 +117,9 @@ inline Value filter_round(const Call& c) {
   if (method == "common") {
     if (c.self.is_integer()) return c.self.as(Kind::integer);
     // Through decimal digits, which is exact: 2.675 is a little less than it looks.
-    c.arena.charge(max_decimals);
-    return Value::real(parse_real(format_fixed(c.self.real(), places)).value_or(c.self.real()));
+    const std::string digits = format_fixed(c.self.real(), places);
+    c.arena.charge(2 * conversion_steps + digits.size());
+    return Value::real(parse_real(digits).value_or(c.self.real()));
   }
   if (method != "ceil" && method != "floor") fail({"'round' needs the method common, ceil or floor"});
   const double scale = std::pow(10.0, static_cast<double>(places)), scaled = c.self.real() * scale;

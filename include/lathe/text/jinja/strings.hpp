@@ -74,7 +74,7 @@ inline Value split(Arena& arena, std::string_view text, Value separator, std::in
       text = side == Side::left ? after : before;
     }
   } else {
-    arena.charge_scan(text.size());
+    arena.charge_letters(text.size());
     for (take_run(text, side, true); cuts != 0 && !text.empty(); cuts -= cuts > 0 ? 1 : 0) {
       parts.add(Value::string(take_run(text, side, false)));
       take_run(text, side, true);
@@ -86,7 +86,7 @@ inline Value split(Arena& arena, std::string_view text, Value separator, std::in
 }
 
 inline Value split_lines(Arena& arena, std::string_view text, bool keep_ends) {
-  arena.charge_scan(text.size());
+  arena.charge_letters(text.size());
   ListBuilder lines(arena);
   const char* line = text.data();
   while (!text.empty()) {
@@ -120,6 +120,7 @@ enum class Case { lower, upper, capitalize, title_method, title_filter };
 inline Value change_case(Arena& arena, std::string_view text, Case style) {
   constexpr std::int32_t sharp_s = 0xDF, dotted_capital_i = 0x130, capital_sigma = 0x3A3;
   TextBuilder out(arena);
+  arena.charge_letters(text.size());
   bool raise = style != Case::lower;
   bool after_cased = false;
   while (!text.empty()) {
@@ -148,7 +149,7 @@ inline Value change_case(Arena& arena, std::string_view text, Case style) {
 
 /// Whether there are letters of the `wanted` case, and none of another.
 inline bool has_only_case(Arena& arena, std::string_view text, bool (*wanted)(std::int32_t)) {
-  arena.charge_scan(text.size());
+  arena.charge_letters(text.size());
   bool found = false;
   while (!text.empty()) {
     const std::int32_t code = code_point(take_letter(text));
@@ -159,9 +160,8 @@ inline bool has_only_case(Arena& arena, std::string_view text, bool (*wanted)(st
 }
 
 inline bool has_only(Arena& arena, std::string_view text, bool (*wanted)(std::int32_t)) {
-  arena.charge_scan(text.size());
   bool all = !text.empty();
-  while (all && !text.empty()) all = wanted(code_point(take_letter(text)));
+  for (; all && !text.empty(); arena.charge()) all = wanted(code_point(take_letter(text)));
   return all;
 }
 

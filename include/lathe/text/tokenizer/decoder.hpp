@@ -12,6 +12,7 @@
 #include <lathe/text/tokenizer/byte_level.hpp>
 #include <lathe/text/tokenizer/fields.hpp>
 #include <lathe/text/tokenizer/pattern.hpp>
+#include <lathe/text/tokenizer/piece.hpp>
 #include <lathe/text/utf8.hpp>
 
 namespace lathe::detail {
@@ -58,7 +59,7 @@ class Decoder {
   std::string push(std::string token, State& state) const {
     const bool is_first = !std::exchange(state.started, true);
     if (joins_with_spaces_) return is_first ? token : ' ' + token;
-    const std::size_t most_bytes = max_text_growth * token.size();
+    const std::size_t most_bytes = most_rewritten_bytes(token.size());
     for (const Replacement& replacement : replacements_) token = replacement(token, is_first, most_bytes);
     if (bytes_ == Bytes::level) {
       state.held += from_byte_letters(token).value_or(token);
@@ -95,9 +96,7 @@ class Decoder {
       pattern(token, [&](ByteSpan match) {
         text.append(token, done, match.begin - done).append(is_first ? content_in_first_token : content);
         done = match.end;
-        if (text.size() > most_bytes)
-          throw InputError(
-              cat("the tokenizer's decoder makes a token more than ", max_text_growth, " times longer"));
+        if (text.size() > most_bytes) refuse_growth("in the tokenizer's decoder, a token", most_bytes);
       });
       return text.append(token, done);
     }

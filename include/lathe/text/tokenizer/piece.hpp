@@ -1,6 +1,8 @@
 // Text on its way through a tokenizer, which remembers the input bytes that it came from.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -13,8 +15,15 @@
 
 namespace lathe::detail {
 
-/// A step may make its text this many times longer than the input that it came from.
-inline constexpr std::size_t max_text_growth = 256;
+/// The most bytes that rewriting may make of a text. NFKD makes one character 11 times longer, but no real
+/// text grows by more than the 3 times of SentencePiece's spaces.
+inline std::size_t most_rewritten_bytes(std::size_t bytes) {
+  return std::min(32 * bytes, 4 * bytes + (64 << 10));
+}
+
+[[noreturn]] inline void refuse_growth(std::string_view subject, std::size_t most_bytes) {
+  throw InputError(cat(subject, " grows past the limit of ", most_bytes, " bytes as it is rewritten"));
+}
 
 /// What holds for every piece of one input.
 struct TextMode {
@@ -47,17 +56,16 @@ struct Piece {
 /// Builds a changed copy of a piece, from left to right.
 class Rewriter {
  public:
-  explicit Rewriter(Piece source)
-      : source_(source),
-        most_bytes_(static_cast<std::size_t>(
-            static_cast<double>(max_text_growth * (source.origin().end - source.origin().begin)) /
-            source.growth)) {}
+  explicit Rewriter(Piece source) : source_(source) {
+    const auto bytes = static_cast<double>(source.origin().end - source.origin().begin);
+    most_bytes_ = most_rewritten_bytes(static_cast<std::size_t>(std::ceil(bytes / source.growth)));
+  }
 
   /// Puts `text` in place of the source's bytes in `old`. An insertion shares a neighbour's origin.
   void replace(ByteSpan old, std::string_view text) {
+    if (!changed_ && source_.mode.traces_origins) origins_.reserve(2 * source_.text.size() + text.size());
     copy_up_to(old.begin);
-    if (text_.size() + text.size() > most_bytes_)
-      throw InputError(cat("it makes a text more than ", max_text_growth, " times longer"));
+    if (text_.size() + text.size() > most_bytes_) refuse_growth("it", most_bytes_);
     const std::size_t first = old.begin == old.end && old.begin > 0 ? old.begin - 1 : old.begin;
     text_ += text;
     if (source_.mode.traces_origins)
