@@ -12,6 +12,7 @@
 #include <lathe/core/random.hpp>
 #include <lathe/io/file.hpp>
 #include <lathe/io/json.hpp>
+#include <lathe/io/model_file.hpp>
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
@@ -32,7 +33,10 @@ TEST(File, ReadsAndMapsWhatWasWritten) {
     write_file(folder / "file", bytes);
     EXPECT_EQ(file_text(folder / "file"), bytes);
     EXPECT_EQ(read_file(folder / "file"), bytes);
-    EXPECT_EQ(MappedFile(folder / "file").bytes(), bytes);
+    const MappedFile mapped(folder / "file");
+    EXPECT_EQ(mapped.bytes(), bytes);
+    mapped.release_pages();
+    EXPECT_EQ(mapped.bytes(), bytes);
   }
   EXPECT_EQ(count_files(folder), 1);
 }
@@ -52,6 +56,67 @@ TEST(File, NamesWhatCannotBeOpened) {
   EXPECT_THAT([&] { return MappedFile(folder.path()); }, refuses_with("is a folder"));
   EXPECT_THAT([&] { write_file(folder / "no/file", ""); },
               ThrowsMessage<Error>(HasSubstr("no/file: cannot write")));
+}
+
+TEST(ModelFile, FollowsLinksOnlyInsideTheFolder) {
+  const TempDir root;
+  root.write("model/sub/real", "mine");
+  root.write("model-private/key", "secret");
+  fs::create_directory_symlink("model", root / "shortcut");
+  fs::create_symlink("sub/real", root / "model/inner");
+  EXPECT_EQ(read_model_file(root / "shortcut/inner"), "mine");
+  EXPECT_EQ(read_model_file(root / "model/", "sub/real"), "mine");
+
+  fs::create_symlink("../model-private/key", root / "model/relative");
+  fs::create_symlink(root / "model-private/key", root / "model/absolute");
+  fs::create_symlink("relative", root / "model/chain");
+  fs::create_directory_symlink("../model-private", root / "model/folder");
+  for (const char* name : {"relative", "absolute", "chain", "folder/key", "../model-private/key"})
+    EXPECT_THAT([&] { read_model_file(root / "model", name); }, refuses_with(name, "outside its folder"));
+}
+
+TEST(ModelFile, ASnapshotMayLeadToTheCachesBlobsAlone) {
+  const TempDir cache;
+  const auto link = [&](const std::string& from, const std::string& to) {
+    fs::create_directories((cache / from).parent_path());
+    fs::create_symlink(to, cache / from);
+    return [file = cache / from] { return read_model_file(file); };
+  };
+  for (const char* file : {"models--a/blobs/1", "blobs/ab/2", "models--b/blobs/3", "token", "plain/blobs/4"})
+    cache.write(file, file);
+  link("models--a/blobs/2", "../../blobs/ab/2");
+  link("models--a/blobs/5", "../../token");
+  EXPECT_EQ(link("models--a/snapshots/c/own", "../../blobs/1")(), "models--a/blobs/1");
+  EXPECT_EQ(link("models--a/snapshots/c/sub/own", "../../../blobs/1")(), "models--a/blobs/1");
+  EXPECT_EQ(link("models--a/snapshots/c/shared", "../../blobs/2")(), "blobs/ab/2");
+
+  const auto is_refused = refuses_with("outside its folder");
+  EXPECT_THAT(link("models--a/snapshots/c/foreign", "../../../models--b/blobs/3"), is_refused);
+  EXPECT_THAT(link("models--a/snapshots/c/token", "../../blobs/5"), is_refused);
+  EXPECT_THAT(link("plain/snapshots/c/file", "../../blobs/4"), is_refused);
+  link("models--c/blobs", "..");
+  EXPECT_THAT(link("models--c/snapshots/c/file", "../../blobs/token"), is_refused);
+}
+
+TEST(ModelFile, MustBeARegularFileOfBoundedSize) {
+  const TempDir folder;
+  ASSERT_EQ(mkfifo((folder / "pipe").c_str(), 0600), 0);
+  fs::create_symlink("loop", folder / "loop");
+  fs::create_directory(folder / "sub");
+  fs::resize_file(folder.write("large", ""), max_model_file_bytes + 1);
+  EXPECT_THAT([&] { read_model_file(folder / "pipe"); }, refuses_with("pipe: is not a regular file"));
+  EXPECT_THAT([&] { read_model_file(folder / "loop"); }, refuses_with("loop: cannot open"));
+  EXPECT_THAT([&] { read_model_file(folder / "sub"); }, refuses_with("sub: is a folder"));
+  EXPECT_THAT([&] { read_model_file(folder / "large"); }, refuses_with("large", "over the limit"));
+}
+
+TEST(Json, CountsTheNestingOfALongTextOutsideItsStrings) {
+  const std::string start = R"(["\\", "\")" + std::string(2 << 20, '[') + "\",";
+  const auto nested = [&](std::size_t depth) {
+    return start + std::string(depth - 1, '[') + std::string(depth, ']');
+  };
+  EXPECT_EQ(parse_json(nested(max_json_depth), "long").size(), 3U);
+  EXPECT_THAT([&] { parse_json(nested(max_json_depth + 1), "long"); }, refuses_with("long", "128 levels"));
 }
 
 TEST(AtomicFile, LeavesTheOldFileUntilCommitted) {

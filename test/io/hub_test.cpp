@@ -99,6 +99,25 @@ TEST_F(Hub, TellsAdaptersFromModels) {
   EXPECT_EQ(file_text(resolve_adapter("org/model", options_) / "adapter_model.safetensors"), "lora");
 }
 
+TEST_F(Hub, FetchesOlderTokenizerFilesOnlyInPlaceOfTokenizerJson) {
+  files_["vocab.json"] = "{}";
+  EXPECT_FALSE(fs::exists(resolve() / "vocab.json"));
+  commit_.front() = 'b';
+  files_.erase("tokenizer.json");
+  EXPECT_TRUE(fs::exists(resolve() / "vocab.json"));
+}
+
+TEST_F(Hub, ResolvesATokenizerWithNoModel) {
+  EXPECT_THAT([&] { resolve_tokenizer("org/model", options_); }, refuses_with("not a tokenizer"));
+  commit_.front() = 'b';
+  files_.erase("config.json");
+  files_["tokenizer_config.json"] = "{}";
+  const fs::path file = resolve_tokenizer("org/model", options_) / "tokenizer.json";
+  EXPECT_EQ(file_text(file), files_["tokenizer.json"]);
+  EXPECT_THAT(storage_.take_requests(), IsEmpty());
+  EXPECT_EQ(resolve_tokenizer(file.string(), options_), file);
+}
+
 TEST_F(Hub, FollowsAMovedBranchAndReusesBlobs) {
   resolve();
   commit_.front() = 'b';

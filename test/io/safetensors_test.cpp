@@ -218,6 +218,23 @@ TEST_F(ModelFolder, NamesAMissingShard) {
   EXPECT_THAT(opening(), refuses_with("model-00002-of-00002.safetensors", "missing"));
 }
 
+TEST_F(ModelFolder, FollowsNoLinkOutOfTheFolder) {
+  const TempDir outside;
+  const auto move_out = [&](const char* name) {
+    fs::rename(folder_ / name, outside / name);
+    fs::create_symlink(outside / name, folder_ / name);
+    EXPECT_THAT(opening(), refuses_with(name, "outside its folder"));
+  };
+  move_out("model-00002-of-00002.safetensors");
+  move_out("model.safetensors.index.json");
+  fs::create_directory_symlink(outside.path(), folder_ / "sub");
+  fs::remove(folder_ / "model.safetensors.index.json");
+  EXPECT_THAT(opening_with(R"({"layers.2.weight":"sub/model-00002-of-00002.safetensors"})"),
+              refuses_with("outside its folder"));
+  fs::copy(fixture("safetensors/floats.safetensors"), folder_ / "model.safetensors");
+  move_out("model.safetensors");
+}
+
 TEST_F(ModelFolder, ChecksTheIndex) {
   for (const char* shard : {R"("../a")", R"("/a")", R"("b/../../a")", R"("")", R"("a\u0000b")", "3"})
     EXPECT_THAT(opening_with(cat(R"({"a":)", shard, '}')), refuses_with("inside the model's folder"))

@@ -1,14 +1,20 @@
 #include <algorithm>
+#include <optional>
+#include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <gmock/gmock.h>
+#include <sys/stat.h>
 
 #include <lathe/text/codec.hpp>
 
 #include "data/helpers.hpp"
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "text/tokenizer_support.hpp"
 
 namespace lathe {
 namespace {
@@ -137,6 +143,191 @@ TEST(TextCodec, TheSavedFolderAloneGivesTheSameIds) {
     const test::TempDir for_text;
     codec.save(for_text.path(), false);
     EXPECT_EQ(TextCodec::open(for_text.path())->has_own_template(), !source.empty());
+  }
+}
+
+TEST(TextCodec, AddsTokensAsTheLibraryDoesAndSavesThem) {
+  const Json expected = test::tokenizer_fixture("added");
+  const auto tokens = expected.at("tokens").get<std::vector<std::string>>();
+  for (const char* name : {"byte-level", "sentencepiece"}) {
+    const TextModel model(name);
+    model.write("tokenizer_config.json", R"({"eos_token": "</s>", "added_tokens_decoder": {}})");
+    const test::TempDir adapter;
+    TextCodec::open(model.path(), {.add_tokens = tokens})->save(adapter.path(), false);
+    for (const CodecOptions& options :
+         {CodecOptions{.add_tokens = tokens}, CodecOptions{.adapter = adapter.path()},
+          CodecOptions{.adapter = adapter.path(), .add_tokens = tokens}}) {
+      const TextCodec codec = TextCodec::open(model.path(), options).value();
+      EXPECT_EQ(Json(codec.encode_text(expected.at("text").get<std::string>())), expected.at(name).at("ids"));
+      EXPECT_EQ(codec.tokenizer().size(), expected.at(name).at("size"));
+      EXPECT_EQ(Json(codec.added_ids()),
+                options.add_tokens.empty() ? Json::array() : expected.at(name).at("added"));
+    }
+    const Json last = read_json(adapter / "tokenizer.json").at("added_tokens").back();
+    EXPECT_EQ(last.at("id"), expected.at(name).at("added").back());
+    EXPECT_EQ(read_json(adapter / "tokenizer_config.json")
+                  .at("added_tokens_decoder")
+                  .at(last.at("id").dump())
+                  .at("content"),
+              last.at("content"));
+    EXPECT_THAT([&] { TextCodec::open(model.path(), {.add_tokens = {""}}); },
+                refuses_with("cannot be added"));
+  }
+}
+
+TEST(TextCodec, TakesATokenizerFromElsewhere) {
+  const TextModel model("byte-level", "the model's"), other("sentencepiece", "the other's");
+  model.write("config.json", R"({"eos_token_id": 2})");
+  for (const fs::path& path : {other.path(), other / "tokenizer.json"}) {
+    const TextCodec codec = TextCodec::open(model.path(), {.tokenizer = path}).value();
+    EXPECT_EQ(codec.encode_prompt(dialogue({"Hi"})), other.codec().encode_prompt(dialogue({"Hi"})));
+    EXPECT_THAT(stop_texts(codec), ElementsAre("</s>"));
+  }
+
+  const test::TempDir bare;
+  const fs::path file = bare.write("mine.json", read_file(other / "tokenizer.json"));
+  model.write("config.json", R"({"eos_token_id": [2, 300]})");  // 300 is an ordinary token there
+  const TextCodec codec = TextCodec::open(model.path(), {.tokenizer = file}).value();
+  EXPECT_EQ(prompt_text(codec), "<s> the model's");
+  EXPECT_THAT(stop_texts(codec), ElementsAre("</s>", "<|endoftext|>"));
+  EXPECT_EQ(codec.special_id("bos_token"), codec.tokenizer().find("<s>"));
+  EXPECT_EQ(codec.special_id("pad_token"), std::nullopt);
+  EXPECT_THAT([&] { TextCodec::open(model.path(), {.tokenizer = bare.path()}); },
+              refuses_with("no tokenizer.json"));
+  EXPECT_THAT([&] { TextCodec::open(bare.path(), {.add_tokens = {"<a>"}}); },
+              refuses_with("no tokenizer.json"));
+}
+
+TEST(TextCodec, TakesATemplateFromAFileAndSavesIt) {
+  const TextModel model("byte-level", "the model's");
+  const test::TempDir folder;
+  const auto opening = [&](std::string_view source) {
+    return [&, source] {
+      return *TextCodec::open(model.path(), {.chat_template = folder.write("mine.jinja", source)});
+    };
+  };
+  opening("mine")().save(folder / "out", false);
+  EXPECT_EQ(prompt_text(*TextCodec::open(folder / "out")), "mine");
+  EXPECT_THAT(opening("{% for %}"), refuses_with("mine.jinja, line 1"));
+  EXPECT_THAT(opening("\n"), refuses_with("mine.jinja", "empty"));
+}
+
+TEST(TextCodec, ReadsVocabAndMergesWhereThereIsNoTokenizerJson) {
+  const Json file = test::variant_file("gpt2");
+  const test::TempDir model;
+  model.write("vocab.json", file["model"]["vocab"].dump());
+  model.write(
+      "merges.txt",
+      "#version: 0.2\r\n" + detail::join(file["model"]["merges"].get<std::vector<std::string>>(), "\r\n"));
+  for (const auto& [variant, type] : {std::pair{"gpt2", "GPT2Tokenizer"}, {"qwen", "Qwen2Tokenizer"}}) {
+    const Json added = {{"2", {{"content", "</s>"}, {"special", true}}},
+                        {"1", {{"content", "<s>"}, {"special", true}}}};
+    model.write("tokenizer_config.json",
+                Json{{"tokenizer_class", type}, {"added_tokens_decoder", added}}.dump());
+    const TextCodec codec = TextCodec::open(model.path()).value();
+    const Tokenizer expected = test::open_variant(variant);
+    for (const std::string& text : test::random_texts(200))
+      ASSERT_EQ(codec.encode_text(text), expected.encode(text));
+  }
+  model.write("tokenizer_config.json", R"({"tokenizer_class": "CLIPTokenizer"})");
+  EXPECT_THAT([&] { TextCodec::open(model.path()); },
+              refuses_with("vocab.json", "CLIPTokenizer", "save_pretrained"));
+}
+
+TEST(TextCodec, SaysWhatToDoWithASentencePieceModel) {
+  const test::TempDir model;
+  model.write("tokenizer.model", "\n\x0E");
+  EXPECT_THAT([&] { TextCodec::open(model.path()); },
+              refuses_with("tokenizer.model", "save_pretrained", "--tokenizer"));
+}
+
+TEST(TextCodec, ReadsNoFileOutsideTheModelsFolder) {
+  const TextModel outside("byte-level", "secret");
+  outside.write("tool_use.jinja", "secret");
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                           "config.json", "generation_config.json", "chat_template.jinja"}) {
+    const TextModel model("byte-level");
+    fs::remove(model / name);
+    fs::create_symlink(outside / "tokenizer.json", model / name);
+    EXPECT_THAT([&] { model.codec(); }, refuses_with(name, "outside its folder"));
+    fs::remove(model / name);
+    ASSERT_EQ(mkfifo((model / name).c_str(), 0600), 0);
+    EXPECT_THAT([&] { model.codec(); }, refuses_with(name, "not a regular file"));
+  }
+  const TextModel model("byte-level");
+  fs::create_directory_symlink(outside.path(), model / "additional_chat_templates");
+  EXPECT_THAT([&] { model.codec(); }, refuses_with("tool_use.jinja", "outside its folder"));
+}
+
+TEST(TextCodec, ATemplatesNameNeverBecomesAPath) {
+  const TextModel model("byte-level");
+  model.write("tokenizer_config.json", R"({"chat_template": [{"name": "../../stray", "template": "a"},
+                                                             {"name": "default", "template": "b"}]})");
+  const test::TempDir out;
+  model.codec().save(out / "model", true);
+  std::vector<std::string> written;
+  for (const auto& entry : fs::recursive_directory_iterator(out.path()))
+    written.push_back(entry.path().filename());
+  EXPECT_THAT(written, testing::UnorderedElementsAre("model", "tokenizer.json", "tokenizer_config.json",
+                                                     "chat_template.jinja"));
+}
+
+TEST(ModelText, TheFingerprintFollowsWhatDecidesTokensAndNotThePlace) {
+  const auto fingerprint = [](const TextModel& model, const CodecOptions& options = {}) {
+    return detail::model_text(*TextCodec::open(model.path(), options)).fingerprint_text();
+  };
+  const TextModel model("byte-level");
+  std::set<std::string> seen{fingerprint(model)};
+  EXPECT_FALSE(seen.insert(fingerprint(TextModel("byte-level"))).second);
+  EXPECT_TRUE(seen.insert(fingerprint(TextModel("sentencepiece"))).second);
+  EXPECT_TRUE(seen.insert(fingerprint(model, {.add_tokens = {"<new>"}})).second);
+  for (const auto& [name, content] : {std::pair{"chat_template.jinja", "a"},
+                                      {"chat_template.jinja", "b"},
+                                      {"additional_chat_templates/tool_use.jinja", "c"},
+                                      {"generation_config.json", R"({"eos_token_id": 2})"},
+                                      {"tokenizer_config.json", R"({"eos_token": "<|im_end|>"})"}}) {
+    model.write(name, content);
+    EXPECT_TRUE(seen.insert(fingerprint(model)).second) << name;
+  }
+}
+
+TEST(PieceCut, PrefersASpaceAndAvoidsWhatTokensSpan) {
+  EXPECT_EQ(detail::last_piece_cut("a b c\nd"), 3U);
+  EXPECT_EQ(detail::last_piece_cut("é\nb\r\nc\n\nd  e \xE6\x9C"), 3U);
+  for (const char* text : {"", "\n", "a\n", " a", "a.\n/b", "a\u00a0 b", "<s> a", "a [INST]"})
+    EXPECT_EQ(detail::last_piece_cut(text), std::nullopt) << text;
+}
+
+TEST(ModelTextProperty, PiecesHaveTheIdsOfTheWholeText) {
+  const std::string corpus = test::tokenizer_fixture("texts").at("corpus");
+  const std::string whole = corpus + detail::join(test::random_texts(400), "a\nb c") + corpus;
+  for (const char* name :
+       {"gpt2", "llama3", "qwen", "smollm", "prefix_space", "llama2", "llama2_legacy", "metaspace_always"}) {
+    const test::TempDir model;
+    Json file = test::variant_file(name);
+    std::erase_if(file["model"]["merges"].get_ref<Json::array_t&>(),  // as in Llama's vocabulary
+                  [](const Json& merge) { return merge.dump().find("\\n") != std::string::npos; });
+    model.write("tokenizer.json", file.dump());
+    const TextCodec codec = TextCodec::open(model.path()).value();
+    const detail::ModelText& text = detail::model_text(codec);
+    test::Draws draws;
+    std::vector<TokenId> ids;
+    int pieces = 0;
+    for (std::string_view rest = whole; !rest.empty(); ++pieces) {
+      std::optional<std::size_t> cut;
+      for (std::size_t window = 0; !cut && (window += 1 + draws.below(40)) < rest.size();)
+        cut = detail::last_piece_cut(rest.substr(0, window));
+      for (const TokenId id : text.encode_piece(rest.substr(0, cut.value_or(rest.size())), pieces == 0))
+        ids.push_back(id);
+      rest.remove_prefix(cut.value_or(rest.size()));
+    }
+    EXPECT_GT(pieces, 300);
+    EXPECT_TRUE(ids == text.encode({whole}).ids) << name;
+
+    // One span takes the path without spans, and two do not.
+    const detail::LabelledIds fast = text.encode({whole, {{0, whole.size()}}});
+    EXPECT_TRUE(fast.ids == ids) << name;
+    EXPECT_TRUE(fast.labels == text.encode({whole, {{0, 1}, {1, whole.size()}}}).labels) << name;
   }
 }
 

@@ -166,6 +166,47 @@ TEST(Tokenizer, ThreadsShareOne) {
   EXPECT_EQ(other.get(), ids);
 }
 
+TEST(TokenizerProperty, IdsAreTheSameWithSpansWithoutThemAndInABatch) {
+  std::vector<std::string> texts = random_texts(100);
+  texts.push_back(detail::join(texts, " "));
+  for (const std::string& name : variant_names()) {
+    const Tokenizer tokenizer = open_variant(name);
+    const auto rows = tokenizer.encode_batch(texts);
+    ASSERT_EQ(rows.size(), texts.size());
+    for (std::size_t i = 0; i < texts.size(); ++i)
+      ASSERT_EQ(rows[i], tokenizer.encode_with_spans(texts[i]).ids) << name << ": " << texts[i];
+  }
+}
+
+TEST(Tokenizer, ABatchOfAnySizeKeepsItsOrderAndReportsItsFirstFault) {
+  const Tokenizer tokenizer = open_variant("gpt2");
+  std::vector<std::string> texts;
+  EXPECT_TRUE(tokenizer.encode_batch(texts).empty());
+  for (int i = 0; i < 3077; ++i) texts.push_back(std::to_string(i));
+  const auto rows = tokenizer.encode_batch(texts);
+  for (std::size_t i = 0; i < texts.size(); ++i) ASSERT_EQ(tokenizer.decode(rows.at(i)), texts[i]);
+  texts[1500] = "a\xE9";
+  texts[3000] = "\xE9";
+  EXPECT_THAT([&] { tokenizer.encode_batch(texts); }, refuses_with("at byte 1"));
+}
+
+TEST(Tokenizer, OnlyTheInputsOwnStartGetsAPrefixThatIsForTheFirstPiece) {
+  const Tokenizer tokenizer = open_variant(
+      "llama2", R"({"normalizer": {"type": "Replace", "pattern": {"String": "#"}, "content": ""}})");
+  EXPECT_EQ(tokenizer.encode("#the"), tokenizer.encode("the", {.continues = true}));
+  EXPECT_NE(tokenizer.encode("#the"), tokenizer.encode("the"));
+}
+
+TEST(Tokenizer, TwoOnOneThreadDoNotMixTheirWords) {
+  const Tokenizer merging = open_variant("gpt2"),
+                  spelling = open_variant("gpt2", R"({"model": {"merges": []}})");
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_EQ(merging.encode(" the").size(), 1U);
+    EXPECT_EQ(spelling.encode(" the").size(), 4U);
+    EXPECT_EQ(spelling.encode(std::string(round + 1, '\0')).size(), round + 1U);
+  }
+}
+
 // Quadratic work on any of these would take minutes.
 TEST(Tokenizer, EncodesLongRuns) {
   constexpr std::size_t size = 300'000;
@@ -226,8 +267,9 @@ TEST(Tokenizer, BoundsTheWorkThatAFileCanAskFor) {
   const Tokenizer tokenizer =
       open_variant("gpt2", R"({"normalizer": {"type": "Sequence", "normalizers": [)" + doublings +
                                R"(]}, "decoder": {"type": "Sequence", "decoders": [)" + doublings + "]}}");
-  EXPECT_THAT([&] { tokenizer.encode("a"); }, refuses_with("256 times longer"));
-  EXPECT_THAT([&] { tokenizer.decode(std::vector{*tokenizer.find("a")}); }, refuses_with("256 times longer"));
+  EXPECT_THAT([&] { tokenizer.encode("a"); }, refuses_with("grows past the limit of 32 bytes"));
+  EXPECT_THAT([&] { tokenizer.decode(std::vector{*tokenizer.find("a")}); },
+              refuses_with("grows past the limit of 32 bytes"));
 }
 
 TEST(Tokenizer, RefusesTextThatNeedsAMissingUnknownToken) {
