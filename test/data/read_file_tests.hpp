@@ -29,7 +29,7 @@ TEST(ReadText, WholeOrLineByLine) {
 }
 
 TEST(ReadText, PiecesEndWhereNoTokenDoes) {
-  for (const auto& [unit, end, start] : {std::tuple{"a b\n\nc \nd\n e\u3000\nf\ng", "f\n", "g"},
+  for (const auto& [unit, end, start] : {std::tuple{"a\n\nc \nd\n e\u3000\nf\ng", "f\n", "g"},
                                          {"a  b\n\nc\u00A0 d e", "d", " e"},
                                          {"漢", "漢", "漢"}}) {
     const std::string text = repeated(unit, 5 * piece_size / 2 / std::string_view(unit).size());

@@ -1,4 +1,4 @@
-"""Writes test/fixtures/files: the same rows as Python's csv and gzip modules, its codecs and pyarrow save them.
+"""Writes test/fixtures/files: the same rows as Python's csv, gzip and codecs, and pyarrow, save them.
 
 Needs pyarrow, as in the environment that `./run build all` creates.
 """
@@ -57,7 +57,9 @@ def write_pairs() -> None:
         "Prompt": table["prompt"].dictionary_encode(),
         "Completion": table["completion"].cast(pa.large_string()),
     }
-    pq.write_table(pa.table(other_types), FOLDER / "pairs-zstd.parquet", compression="zstd", row_group_size=30)
+    pq.write_table(
+        pa.table(other_types), FOLDER / "pairs-zstd.parquet", compression="zstd", row_group_size=30
+    )
 
 
 def write_nested() -> None:
@@ -74,7 +76,10 @@ def write_nested() -> None:
         {"messages": [], "chat_template_kwargs": {"tone": "dry"}},
     ]
     write_lines("nested.jsonl", rows)
-    types = {"input_ids": pa.large_list(pa.uint16()), "chat_template_kwargs": pa.map_(pa.string(), pa.string())}
+    types = {
+        "input_ids": pa.large_list(pa.uint16()),
+        "chat_template_kwargs": pa.map_(pa.string(), pa.string()),
+    }
     names = dict.fromkeys(name for row in rows for name in row)
     columns = {name: pa.array([row.get(name) for row in rows], types.get(name)) for name in names}
     pq.write_table(pa.table(columns), FOLDER / "nested.parquet")

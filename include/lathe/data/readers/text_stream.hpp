@@ -65,7 +65,7 @@ class TextStream {
   bool at_end() { return head(1).empty(); }
 
   /// The next bytes, as many as `measure` says of a long enough text. It gives the size of the whole text to
-  /// ask for more, and is then called with twice as much, up to the limit for a row.
+  /// ask for more, and is then called with four times as much, up to the limit for a row.
   template <class Measure>
   std::string_view measured(Measure measure, std::string_view likely_cause) {
     for (std::size_t wanted = 1;;) {
@@ -75,7 +75,7 @@ class TextStream {
       if (size > max_row_bytes)
         refuse(cat("line ", line_, ": the row is longer than the limit of ", max_row_bytes >> 20, " MiB; ",
                    likely_cause));
-      wanted = std::min(2 * size, max_row_bytes + 1);
+      wanted = std::min(4 * (size + 1), max_row_bytes + 1);
     }
   }
 
