@@ -47,4 +47,5 @@ add_library(arm_kernels OBJECT EXCLUDE_FROM_ALL arm/kernels.cpp)
 target_link_libraries(arm_kernels PRIVATE lathe_program)
 
 add_subdirectory(policy)
+add_subdirectory(fuzz)
 include(HeaderCheck.cmake)
