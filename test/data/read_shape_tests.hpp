@@ -39,6 +39,19 @@ TEST(ReadShapes, EverySpellingOfAChatGivesTheSameRow) {
     EXPECT_THAT(detail::read_rows(row), ElementsAre(ChatRow{Json::parse(exchange), 1}));
 }
 
+TEST(ReadShapes, AlpacaWithASystemTurnOrAHistoryIsAChat) {
+  const Json chat = Json::parse(R"({"messages": [{"role": "system", "content": "Be brief."},
+      {"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."},
+      {"role": "user", "content": "Add.\n1 2"}, {"role": "assistant", "content": "3"}]})");
+  EXPECT_THAT(rows(R"({"instruction": "Add.", "input": "1 2", "output": "3", "system": "Be brief.",
+                       "history": [["Hi.", "Hello."]]})"),
+              ElementsAre(ChatRow{chat, 1}));
+  EXPECT_THAT(rows(R"({"instruction": "Sum?", "output": "72", "history": []})"),
+              ElementsAre(ChatRow{Json::parse(exchange)}));
+  EXPECT_THAT([] { rows(R"({"instruction": "a", "output": "b", "history": [["c"]]})"); },
+              refuses_with("item 1 of \"history\""));
+}
+
 TEST(ReadShapes, AlpacaHasStanfordsPrompt) {
   const TextRow bare{
       "Below is an instruction that describes a task. Write a response that appropriately completes the "

@@ -134,10 +134,35 @@ inline TextRow alpaca(const std::string& instruction, const std::string& input, 
   return {prompt + "\n\n### Response:", std::move(output)};
 }
 
+/// LLaMA-Factory's earlier turns, as a list of [question, answer].
+inline Json history_in(const Json& row) {
+  if (!is_filled(find_field(row, "history"))) return Json::array();
+  return read_structure(row, "history", [](const Json& pairs, std::string_view name) {
+    if (!pairs.is_array()) refuse_field(name, "a list", pairs);
+    Json messages = Json::array();
+    for (const Json& pair : pairs) {
+      const std::string item = cat("item ", messages.size() / 2 + 1, " of ", name);
+      if (!pair.is_array() || pair.size() != 2) refuse_field(item, "a question and its answer", pair);
+      messages.push_back(make_message("user", field_text(pair[0], item)));
+      messages.push_back(make_message("assistant", field_text(pair[1], item)));
+    }
+    return messages;
+  });
+}
+
 /// Alpaca's `input` and `output` are Dolly's `context` and `response`, and data sets mix these names.
 inline Rows read_instruction(const Json& row, std::string_view output) {
   const std::string input = text_in(row, is_filled(find_field(row, "input")) ? "input" : "context");
-  return one(alpaca(text_in(row, "instruction"), input, text_in(row, output)));
+  const std::string instruction = text_in(row, "instruction");
+  if (find_field(row, "system") == nullptr && find_field(row, "history") == nullptr)
+    return one(alpaca(instruction, input, text_in(row, output)));
+
+  // Alpaca's prompt has no place for either.
+  Json messages = history_in(row);
+  const char* between = instruction.empty() || input.empty() ? "" : "\n";
+  messages.push_back(make_message("user", instruction + between + input));
+  if (find_field(row, output) != nullptr) messages.push_back(make_message("assistant", text_in(row, output)));
+  return chat(row, std::move(messages));
 }
 
 inline Rows read_alpaca(const Json& row) { return read_instruction(row, "output"); }
@@ -237,6 +262,7 @@ struct Shape {
 };
 
 inline constexpr OptionalColumns chat_columns{"system", "tools", "chat_template_kwargs", "unmask"};
+inline constexpr OptionalColumns alpaca_columns{"input", "context", "system", "history"};
 inline constexpr OptionalColumns mask_columns{"attention_mask", "completion_mask", "assistant_masks"};
 
 /// A row has the first of these whose columns it holds.
@@ -244,8 +270,8 @@ inline constexpr std::array table{Shape{"input_ids", "labels", mask_columns, rea
                                   Shape{"messages", "", chat_columns, read_messages},
                                   Shape{"conversations", "", chat_columns, read_sharegpt},
                                   Shape{"prompt", "completion", chat_columns, read_completion},
-                                  Shape{"instruction", "output", {"input", "context"}, read_alpaca},
-                                  Shape{"instruction", "response", {"input", "context"}, read_dolly},
+                                  Shape{"instruction", "output", alpaca_columns, read_alpaca},
+                                  Shape{"instruction", "response", alpaca_columns, read_dolly},
                                   Shape{"instruction", "instances", {}, read_instances},
                                   Shape{"question", "answer", chat_columns, read_question},
                                   Shape{"user", "assistant", chat_columns, read_user_and_assistant},
@@ -254,7 +280,7 @@ inline constexpr std::array table{Shape{"input_ids", "labels", mask_columns, rea
 
 /// Rows to generate from may also have one of these.
 inline constexpr std::array unanswered{Shape{"prompt", "", chat_columns, read_completion},
-                                       Shape{"instruction", "", {"input", "context"}, read_alpaca},
+                                       Shape{"instruction", "", alpaca_columns, read_alpaca},
                                        Shape{"question", "", chat_columns, read_question},
                                        Shape{"user", "", chat_columns, read_user_and_assistant}};
 
