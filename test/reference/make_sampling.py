@@ -45,7 +45,7 @@ def processed(logits: torch.Tensor, temperature: float, top_k: int, top_p: float
 
 
 def probabilities(logits: torch.Tensor, temperature: float, top_k: int, top_p: float) -> torch.Tensor:
-    """Top-p's sort is not stable, so it leaves open which of some equal logits stay. This takes the stable order."""
+    """Top-p's sort leaves open which of some equal logits stay. This takes the stable order."""
     with mock.patch("torch.sort", partial(torch.sort, stable=True)):
         stable = processed(logits, temperature, top_k, top_p)
     unstable = processed(logits, temperature, top_k, top_p)
@@ -54,7 +54,7 @@ def probabilities(logits: torch.Tensor, temperature: float, top_k: int, top_p: f
 
 
 def wide_logits() -> torch.Tensor:
-    """Exact in fp32, with a thin upper tail and many ties. test/train/generate_test.cpp has the same formula."""
+    """Exact in fp32, with many ties. test/train/generate/sampling.hpp has the same formula."""
     ids = torch.arange(WIDE_VOCABULARY)
     first, second, third = ids * 7919 % 509, ids * 104729 % 503, ids * 1299709 % 499
     return (first + second + third).float() / 32 - 24

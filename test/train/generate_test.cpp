@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <cstdint>
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "support/errors.hpp"
@@ -20,10 +22,11 @@ constexpr std::string_view opening = "The old lathe in the corner of the worksho
 
 CpuTrainer::Model load(const std::string& name) { return CpuTrainer(quiet()).load(tiny_model(name)); }
 
-std::vector<Prompt> random_prompts(const std::vector<Index>& lengths) {
+std::vector<Prompt> random_prompts(const std::vector<Index>& lengths, Index vocabulary = 256) {
   std::vector<Prompt> prompts(lengths.size());
   for (std::size_t i = 0; i < lengths.size(); ++i) {
-    for (Index at = 0; at < lengths[i]; ++at) prompts[i].ids.push_back(TokenId(RandomKey(i).below(256, at)));
+    for (Index at = 0; at < lengths[i]; ++at)
+      prompts[i].ids.push_back(TokenId(RandomKey(i).below(vocabulary, at)));
   }
   return prompts;
 }
@@ -176,7 +179,7 @@ TEST(Generate, NamesThePromptWhoseLogitsAreNotFinite) {
 }
 
 class Batched : public testing::TestWithParam<const char*> {};
-INSTANTIATE_TEST_SUITE_P(Models, Batched, every_tiny_model(), test_name);
+INSTANTIATE_TEST_SUITE_P(Models, Batched, testing::Values("llama", "gpt2"), test_name);
 
 TEST_P(Batched, EqualsOneAtATime) {
   const auto model = load(GetParam());
@@ -205,6 +208,28 @@ TEST_P(Batched, GivesTransformersTokensInASlotThatWasUsedBefore) {
           .generate_batch(prompts, {.max_new_tokens = std::ssize(want["greedy_ids"]), .batch_size = 2})
           .back();
   EXPECT_EQ(last.ids, want["greedy_ids"].get<Ids>());
+}
+
+TEST(GenerateBatch, KeepsWindowsAndAlibiWithinEachSlot) {
+  const auto prompts = random_prompts({20, 1, 9, 14, 3}, 29);
+  const auto sampled = [&](const CpuTrainer::Model& model, Index batch_size) {
+    std::vector<Ids> ids(prompts.size());  // these models have no tokenizer
+    detail::continue_prompts(model.backend(), model.network(), prompts,
+                             {.temperature = 1, .batch_size = batch_size},
+                             [&](std::size_t prompt, TokenId token, bool /*is_last*/) {
+                               ids[prompt].push_back(token);
+                               return ids[prompt].size() < 14 - 2 * prompt;
+                             });
+    return ids;
+  };
+  for (const std::string family : {"mistral", "mpt"}) {
+    const std::string folder = fixture("families/" + family);
+    const auto flash = CpuTrainer(quiet()).load(folder);
+    const auto plain = CpuTrainer(quiet({.attn_impl = AttentionImpl::plain})).load(folder);
+    const std::vector<Ids> alone = sampled(flash, 1);
+    EXPECT_EQ(sampled(flash, 3), alone) << family;
+    EXPECT_EQ(sampled(plain, 3), alone) << family;
+  }
 }
 
 TEST(GenerateBatch, StreamsAndHandsOverInOrder) {
