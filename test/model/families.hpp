@@ -2,7 +2,11 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
+#include <span>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "model/probes.hpp"
@@ -121,6 +125,19 @@ TEST(Families, ReadTheConfigsOfTransformers4) {
   expect_alike("llama-untied", Json::object());
   expect_alike("../families/qwen2", {{"layer_types", nullptr}});
   expect_alike("../families/granite", Json::object());
+}
+
+TEST(Families, ScaleRopeAsTransformersDoes) {
+  const Json cases = read_json(fixture("families/ropes.json"));
+  EXPECT_EQ(cases.size(), 6U);
+  for (const Json& want : cases) {
+    SCOPED_TRACE(want["rope_parameters"].dump());
+    const detail::Rope rope = detail::read_rope(ModelConfig({want, "config"}), 16, 2048);
+    EXPECT_NEAR(rope.amplitude, want["amplitude"].get<double>(), 1e-6);
+    ASSERT_EQ(rope.frequencies.size(), want["frequencies"].size());
+    for (std::size_t i = 0; i < rope.frequencies.size(); ++i)
+      EXPECT_NEAR(rope.frequencies[i] / want["frequencies"][i].get<double>(), 1, 1e-6) << i;
+  }
 }
 
 TEST(Families, TellANullFromAKeyThatIsLeftOut) {

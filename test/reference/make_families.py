@@ -14,6 +14,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
+from transformers.models.llama.modeling_llama import LlamaRotaryEmbedding
 from transformers.models.mpt.modeling_mpt import build_mpt_alibi_tensor
 
 import torch_reference as reference
@@ -170,6 +171,30 @@ def write_mpt_logits() -> None:
     write_json(OUTPUT / "mpt-logits.json", cases)
 
 
+def write_ropes() -> None:
+    """Each kind of scaling, as it stands after a row of the greatest length."""
+    yarn = YARN | {"rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 512}
+    cases = {}
+    for name, rope in {
+        "linear": {"rope_type": "linear", "factor": 3.0},
+        "dynamic": {"rope_type": "dynamic", "factor": 3.0},
+        "yarn": yarn,
+        "yarn, own ramp": yarn | {"beta_fast": 9.0, "beta_slow": 2.0, "truncate": False},
+        "yarn, own amplitude": yarn | {"attention_factor": 1.3},
+        "yarn, mscale": yarn | {"mscale": 2.0, "mscale_all_dim": 0.5},
+    }.items():
+        embedding = LlamaRotaryEmbedding(
+            AutoConfig.for_model("llama", head_dim=16, rope_parameters=dict(rope))
+        )
+        embedding(torch.zeros(1), torch.arange(2048)[None])
+        cases[name] = {
+            "rope_parameters": rope,
+            "frequencies": embedding.inv_freq.tolist(),
+            "amplitude": embedding.attention_scaling,
+        }
+    write_json(OUTPUT / "ropes.json", cases)
+
+
 def write_starts() -> None:
     """The mean and the deviation of each parameter of a new model."""
     sizes = {"vocab_size": 61, "hidden_size": 48, "num_hidden_layers": 1, "initializer_range": 0.05}
@@ -247,6 +272,7 @@ def main() -> None:
     write_reference(folder, model, rows)
 
     write_mpt_logits()
+    write_ropes()
     write_starts()
     write_new_tokens()
     defaults = {name: AutoConfig.for_model(name).to_diff_dict() for name in ("llama", "gpt2", *FAMILIES)}

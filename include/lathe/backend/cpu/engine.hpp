@@ -15,7 +15,6 @@
 #include <lathe/backend/cpu/gemm.hpp>
 #include <lathe/backend/cpu/memory.hpp>
 #include <lathe/backend/cpu/peak.hpp>
-#include <lathe/backend/kokkos/chosen_rows.hpp>
 #include <lathe/backend/kokkos/ops.hpp>
 #include <lathe/backend/kokkos/sort.hpp>
 

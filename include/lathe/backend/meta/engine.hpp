@@ -7,7 +7,6 @@
 #include <memory>
 
 #include <lathe/backend/concept.hpp>
-#include <lathe/backend/kokkos/chosen_rows.hpp>
 #include <lathe/backend/kokkos/ops.hpp>
 
 namespace lathe::detail {
