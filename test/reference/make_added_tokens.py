@@ -1,7 +1,8 @@
-"""Writes test/fixtures/tokenizer/added.json: the ids that `tokenizers` gives to special tokens added later."""
+"""Writes test/fixtures/tokenizer/added.json: the ids that `tokenizers` gives to new special tokens."""
+
+from tokenizers import Tokenizer
 
 from make_tokenizer import FOLDER, write
-from tokenizers import Tokenizer
 
 # New ones, one that is added already, one of the vocabulary, and one given twice.
 TOKENS = ["<|tool|>", "</s>", "d", "<|木|>", "<|tool|>"]

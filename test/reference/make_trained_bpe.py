@@ -8,8 +8,9 @@ import os
 import zlib
 from pathlib import Path
 
-from make_tokenizer import CORPUS, Json, random_texts, write
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+from make_tokenizer import CORPUS, Json, random_texts, write
 
 RANDOM_TEXTS = 300
 RUNS = ["a" * 37, "ab" * 21 + "a", " " * 19 + "x", "aab aaab baaaa" * 3, "the<s>he"]

@@ -234,6 +234,15 @@ TEST(TextCodec, ReadsVocabAndMergesWhereThereIsNoTokenizerJson) {
               refuses_with("vocab.json", "CLIPTokenizer", "save_pretrained"));
 }
 
+TEST(TextCodec, VocabAndMergesAloneEndTextsAsGpt2Does) {
+  const test::TempDir model;
+  model.write("vocab.json", R"({"a": 0, "<|endoftext|>": 1})");
+  model.write("merges.txt", "");
+  const TextCodec codec = TextCodec::open(model.path()).value();
+  EXPECT_THAT(codec.stop_tokens(), ElementsAre(1));
+  EXPECT_THAT(codec.encode_text("a<|endoftext|>"), ElementsAre(0, 1));
+}
+
 TEST(TextCodec, SaysWhatToDoWithASentencePieceModel) {
   const test::TempDir model;
   model.write("tokenizer.model", "\n\x0E");

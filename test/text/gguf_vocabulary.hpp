@@ -5,7 +5,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <filesystem>
 #include <stdexcept>
 #include <string>
@@ -47,7 +46,7 @@ class GgufMetadata {
   template <class Number>
   Number number() {
     Number result{};
-    std::memcpy(&result, take(sizeof result).data(), sizeof result);
+    take(sizeof result).copy(reinterpret_cast<char*>(&result), sizeof result);
     return result;
   }
 

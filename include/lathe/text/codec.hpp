@@ -63,11 +63,6 @@ class TextCodec {
     return std::nullopt;
   }
 
-  /// Older form.
-  static std::optional<TextCodec> open(const fs::path& model, const fs::path& adapter) {
-    return open(model, CodecOptions{.adapter = adapter});
-  }
-
   const Tokenizer& tokenizer() const { return text_->tokenizer(); }
 
   /// The ids of `CodecOptions::add_tokens`, in order and each once.

@@ -67,12 +67,6 @@ class ChatLayout {
     return result;
   }
 
-  /// Older form.
-  static TextLayout for_training(const ChatFormat& format, const Tokenizer& tokenizer, const Json& chat,
-                                 std::size_t prompt_turns) {
-    return for_training(format, tokenizer, chat, TrainedTurns{.prompt_turns = prompt_turns});
-  }
-
   static TextLayout for_prompt(const ChatFormat& format, const Tokenizer& tokenizer, const Json& chat) {
     ChatLayout layout(format, tokenizer, format.variables(chat, true));
     layout.locate_marks();

@@ -48,11 +48,16 @@ struct TextFolders {
     return (found != folders.end() ? *found : folders.back()) / file;
   }
 
+  bool has_older_tokenizer() const {
+    return !named_tokenizer && !has_entry(*this / "tokenizer.json") && has_entry(*this / "vocab.json") &&
+           has_entry(*this / "merges.txt");
+  }
+
   /// A tokenizer.json, or else a vocab.json with its merges, or nothing.
   std::optional<fs::path> tokenizer_file() const {
     if (named_tokenizer) return named_tokenizer;
     if (has_entry(*this / "tokenizer.json")) return *this / "tokenizer.json";
-    if (has_entry(*this / "vocab.json") && has_entry(*this / "merges.txt")) return *this / "vocab.json";
+    if (has_older_tokenizer()) return *this / "vocab.json";
     if (const fs::path file = *this / "tokenizer.model"; has_entry(file))
       throw InputError(cat(file.string(), ": is SentencePiece's own format, which lathe does not read; ",
                            tokenizer_conversion_advice));
@@ -115,6 +120,8 @@ inline SpecialTokens read_special_tokens(const TextFolders& folder, const JsonFi
       std::erase_if(tokens.eos_ids, [&](TokenId id) { return !tokenizer.is_special(id); });
   }
   if (!tokens.eos_ids.empty()) tokens.texts.emplace("eos_token", tokenizer.token(tokens.eos_ids.front()));
+  if (folder.has_older_tokenizer() && tokenizer.find("<|endoftext|>"))  // the default of their classes
+    tokens.texts.emplace("eos_token", "<|endoftext|>");
   if (tokens.texts.contains("eos_token"))
     tokens.eos = tokenizer.find(tokens.texts["eos_token"].get<std::string>());
   if (tokens.eos) {

@@ -91,9 +91,9 @@ struct TokenizerFile {
                             std::span<const std::string> new_tokens) {
     const fs::path path = folder.tokenizer_file().value();
     // A file that the user names is theirs, and may be a link to anywhere.
-    std::string text = folder.named_tokenizer            ? read_file(path)
-                       : path.filename() == "vocab.json" ? tokenizer_file_from_older_files(folder, config)
-                                                         : read_model_file(path);
+    std::string text = folder.named_tokenizer         ? read_file(path)
+                       : folder.has_older_tokenizer() ? tokenizer_file_from_older_files(folder, config)
+                                                      : read_model_file(path);
     Tokenizer tokenizer = Tokenizer::parse(text, path);
     TokenizerFile file{std::move(text), std::move(tokenizer)};
     if (!new_tokens.empty()) file.add(new_tokens, path);
