@@ -3,8 +3,12 @@ target_link_libraries(lathe_instantiations PUBLIC lathe_program)
 target_compile_definitions(lathe_instantiations INTERFACE LATHE_EXTERN_TEMPLATES)
 
 find_package(CLI11 2.1 REQUIRED)
+find_package(yaml-cpp REQUIRED)
+if(NOT TARGET yaml-cpp::yaml-cpp)  # before 0.8
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
 add_executable(lathe_cli cli/main.cpp cli/commands.cpp)
-target_link_libraries(lathe_cli PRIVATE lathe_instantiations CLI11::CLI11)
+target_link_libraries(lathe_cli PRIVATE lathe_instantiations CLI11::CLI11 yaml-cpp::yaml-cpp)
 target_compile_definitions(lathe_cli PRIVATE LATHE_VERSION="${PROJECT_VERSION}")
 set_target_properties(lathe_cli PROPERTIES OUTPUT_NAME lathe)
 

@@ -1,88 +1,59 @@
 // Results go to standard output, and everything else to standard error.
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
+#include <utility>
 
 #include <lathe/lathe.hpp>
 
 #include "commands.hpp"
 #include "data_view.hpp"
 #include "plan_view.hpp"
-#include "progress.hpp"
+#include "replies.hpp"
+#include "session.hpp"
 #include "terminal.hpp"
 
 namespace cli {
 namespace {
 
-/// What every command that reads a model starts with. It sends the request's messages to `progress`.
-struct Session {
-  Progress progress;
-  lathe::Runtime runtime;
-
-  explicit Session(Request& request) : runtime({.threads = request.threads}) {
-    request.options.log = [this](std::string_view message) { progress.say(message); };
-    request.options.download_progress = [this](const lathe::DownloadProgress& state) {
-      progress.download(state);
-    };
-  }
-};
-
-/// Calls `use(trainer)` with the Trainer that `policies` name.
-template <class Use>
-void with_trainer(const lathe::PolicyNames& policies, const Request& request, const Use& use) {
-  lathe::with_policies(policies, [&]<class D, class P, class Par>(lathe::Triple<D, P, Par>) {
-    lathe::Trainer<D, P, Par> trainer(request.options);
-    use(trainer);
-  });
-}
-
-lathe::Dataset open_data(const std::string& path, const Request& request) {
-  return lathe::Dataset::open(path, {request.options.skip_bad_rows, request.options.log});
-}
-
 lathe::Plan plan_training(const Request& request) {
   const lathe::Planner planner(request.options, request.policies);
-  // The data comes first: a bad line is found sooner than a tokenizer is downloaded.
-  const lathe::Dataset data = open_data(request.data, request);
+  const lathe::Dataset data = open_data(request);
   std::optional<lathe::Dataset> held_out;
-  if (request.eval_data) held_out = open_data(*request.eval_data, request);
+  if (!request.eval_data.empty()) held_out = open_files(request.eval_data, request);
   return planner.training(request.model, request.method, data, held_out);
-}
-
-/// Of the choices for `eval` and `generate`, only this one changes the result.
-void report_precision(const lathe::Plan& plan, const Request& request) {
-  if (plan.fits && plan.precision.value != lathe::fp32::name)
-    request.options.log("precision " + plan.precision.value + ": " + plan.precision.reason);
-}
-
-void print(const lathe::Json& line) {
-  std::cout << line.dump(-1, ' ', /*ensure_ascii=*/false, lathe::Json::error_handler_t::replace) << '\n';
 }
 
 void print_preview(const lathe::Preview& preview, const Request& request) {
   constexpr lathe::Index rows_for_people = 3;
   const auto& [examples, codec] = preview;
-  const lathe::Index count = std::ssize(examples);
-  for (const lathe::Example& row : std::span(examples).first(
-           std::min(count, request.rows.value_or(request.json ? count : rows_for_people)))) {
+  const lathe::Index shown =
+      std::min(examples.size(), request.rows.value_or(request.json ? examples.size() : rows_for_people));
+  for (lathe::Index i = 0; i < shown && std::cout; ++i) {
+    const lathe::Example row = examples[i];
     if (request.json) {
       print({{"input_ids", row.input_ids}, {"labels", row.labels}});
     } else {
-      std::cout << "line " << row.line << ": " << row.input_ids.size() << " tokens, " << row.target_count()
-                << " trained\n"
-                << marked_text(row, codec, is_terminal(STDOUT_FILENO) && std::getenv("NO_COLOR") == nullptr)
-                << "\n\n";
+      std::cout << printable(examples.place_of(i)) << ": " << row.input_ids.size() << " tokens, "
+                << row.target_count() << " trained\n"
+                << marked_text(row, codec, wants_colour(STDOUT_FILENO)) << "\n\n";
     }
   }
   if (request.json) return;
+  const lathe::DataReport report = examples.report();
+  std::cout << length_histogram(examples, report.longest_row) << '\n' << report_text(report);
+}
 
-  lathe::Index tokens = 0, trained = 0, longest = 0;
-  for (const lathe::Example& row : examples) {
-    tokens += std::ssize(row.input_ids);
-    trained += row.target_count();
-    longest = std::max<lathe::Index>(longest, std::ssize(row.input_ids));
+/// Other files may be there, such as the config of the model that is to be trained with it.
+void require_room_for_tokenizer(const std::filesystem::path& folder, bool overwrite) {
+  std::error_code missing;
+  if (exists(folder, missing) && !is_directory(folder, missing))
+    throw lathe::InputError(folder.string() + ": is a file, not a folder");
+  for (const char* name : {"tokenizer.json", "tokenizer_config.json"}) {
+    if (!overwrite && exists(folder / name, missing))
+      throw lathe::InputError((folder / name).string() +
+                              ": exists; pass --overwrite-output-dir to replace it");
   }
-  std::cout << "rows " << count << ", tokens " << tokens << ", trained " << trained
-            << " (between ⟦ and ⟧), longest row " << longest << '\n';
 }
 
 }  // namespace
@@ -119,8 +90,7 @@ void plan(Request request) {
 void eval(Request request) {
   Session session(request);
   const lathe::Planner planner(request.options, request.policies);
-  const lathe::Plan planned =
-      planner.evaluation(request.model, request.method, open_data(request.data, request));
+  const lathe::Plan planned = planner.evaluation(request.model, request.method, open_data(request));
   report_precision(planned, request);
   with_trainer(planned.policies(), request, [&](const auto& trainer) {
     const lathe::Evaluation result = trainer.evaluate(trainer.load(planned), planned);
@@ -132,51 +102,46 @@ void eval(Request request) {
 }
 
 void generate(Request request) {
-  lathe::GenerateOptions options{.raw = request.raw};
-  options.max_new_tokens = request.max_new_tokens.value_or(options.max_new_tokens);
-  if (!request.json) {
-    options.on_text = [guards = isatty(STDOUT_FILENO) != 0](std::string_view piece) {
-      std::cout << (guards ? printable(piece) : std::string(piece)) << std::flush;
-    };
-  }
+  request.generation.check();
   Session session(request);
-  const std::string longest =
-      request.system.value_or("") +
-      std::ranges::max(request.prompts, {}, [](const std::string& text) { return text.size(); });
-  const lathe::Plan planned = lathe::Planner(request.options, request.policies)
-                                  .generation(request.model, request.method, longest, options);
-  report_precision(planned, request);
-  with_trainer(planned.policies(), request, [&](const auto& trainer) {
-    const auto model = trainer.load(planned);
-    for (const std::string& prompt : request.prompts) {
-      const auto turn = [](const char* role, const std::string& text) {
-        return lathe::Json{{"role", role}, {"content", text}};
-      };
-      const lathe::Generation result =
-          request.system
-              ? model.reply(lathe::Json::array({turn("system", *request.system), turn("user", prompt)}),
-                            options)
-              : model.generation(prompt, options);
-      if (request.json) {
-        print({{"text", result.text},
-               {"prompt_ids", result.prompt_ids},
-               {"ids", result.ids},
-               {"stopped", result.stopped}});
-      } else {
-        std::cout << '\n';
-      }
-    }
-  });
+  if (request.data.empty()) return reply_to_prompts(request);
+  answer_rows(request, session.progress);
 }
 
 void show_data(Request request) {
-  if (request.rows && *request.rows < 0) throw lathe::InputError("--rows must be at least 0");
+  if (request.rows && *request.rows < 0) throw lathe::InputError("rows must be at least 0");
   Session session(request);
   std::optional<lathe::Adapter> adapter;
   if (const auto* given = std::get_if<lathe::Adapter>(&request.method)) adapter = *given;
   with_trainer(request.policies, request, [&](const auto& trainer) {
-    print_preview(trainer.preview(request.model, open_data(request.data, request), adapter), request);
+    print_preview(trainer.preview(request.model, open_data(request), adapter), request);
   });
+}
+
+void train_tokenizer(Request request) {
+  if (request.bpe.special_tokens.empty()) request.bpe.special_tokens = lathe::BpeOptions().special_tokens;
+  lathe::BpeTrainer trainer(request.bpe);
+  const std::filesystem::path& folder = request.options.output_dir;
+  require_room_for_tokenizer(folder, request.options.overwrite_output_dir);
+  Session session(request);
+
+  constexpr std::size_t batch_bytes = std::size_t{16} << 20;  // enough to share among threads
+  std::vector<std::string> batch;
+  std::size_t bytes = 0;
+  const auto collect = [&](std::string_view text) {
+    bytes += batch.emplace_back(text).size() + sizeof(std::string);
+    if (bytes < batch_bytes) return;
+    trainer.add_batch(std::exchange(batch, {}));
+    bytes = 0;
+  };
+  lathe::for_each_text(open_data(request), collect, {request.options.skip_bad_rows, request.options.log});
+  trainer.add_batch(batch);
+
+  const std::int64_t size = trainer.save(folder);
+  if (size < request.bpe.vocab_size)
+    session.progress.say("the text has too few repeated pairs for " +
+                         counted(request.bpe.vocab_size, "token"));
+  std::cout << "saved a tokenizer of " << size << " tokens in " << folder.string() << '\n';
 }
 
 void devices(Request request) {

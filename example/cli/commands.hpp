@@ -6,6 +6,8 @@
 #include <vector>
 
 #include <lathe/policy/table.hpp>
+#include <lathe/text/bpe_trainer.hpp>
+#include <lathe/train/generate_options.hpp>
 #include <lathe/train/options.hpp>
 
 namespace cli {
@@ -13,17 +15,21 @@ namespace cli {
 struct Request {
   std::string model;
   lathe::Method method;
-  std::string data;
-  std::optional<std::string> eval_data;
   lathe::TrainOptions options;
+
+  std::vector<std::string> data, eval_data;  ///< files, folders or globs
+  std::vector<double> data_weights;
+  lathe::ReadOptions reading;
 
   lathe::PolicyNames policies;
   std::optional<int> threads;
 
   std::vector<std::string> prompts;
   std::optional<std::string> system;
-  std::optional<lathe::Index> max_new_tokens;
-  bool raw = false;
+  lathe::GenerateOptions generation;
+  std::optional<std::string> answer_pattern;
+
+  lathe::BpeOptions bpe{.special_tokens = {}};  ///< with no special tokens, the library's are taken
 
   std::optional<lathe::Index> rows;
   bool json = false;
@@ -34,6 +40,7 @@ void plan(Request request);
 void eval(Request request);
 void generate(Request request);
 void show_data(Request request);
+void train_tokenizer(Request request);
 void devices(Request request);
 
 }  // namespace cli

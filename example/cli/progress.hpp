@@ -36,6 +36,11 @@ class Progress {
              fixed(progress.total / megabyte, 0) + " MB");
   }
 
+  void rows(lathe::Index done, lathe::Index total) {
+    show(static_cast<double>(done) / total, done == total,
+         "row " + std::to_string(done) + '/' + std::to_string(total));
+  }
+
   void step(const lathe::StepMetrics& step) {
     seconds_ += step.seconds;
     useful_seconds_ += step.mfu * step.seconds;
@@ -43,6 +48,9 @@ class Progress {
     if (step.evaluation) {
       say("held-out loss at step " + std::to_string(step.step) + ": " + fixed(step.evaluation->loss, 4));
     }
+    for (const auto& [prompt, text] : step.samples)
+      say("sample at step " + std::to_string(step.step) + ":\n" + indented("  > ", prompt) + '\n' +
+          indented("  ", text));
     const bool is_last = step.step == step.total_steps;
     const double left = seconds_ / step.step * (step.total_steps - step.step);
     show(static_cast<double>(step.step) / step.total_steps, is_last,

@@ -1,6 +1,7 @@
 // Text for people: safe to print, and with units.
 #pragma once
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <iomanip>
@@ -15,6 +16,11 @@ namespace cli {
 inline bool is_terminal(int descriptor) {
   const char* kind = std::getenv("TERM");
   return isatty(descriptor) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+inline bool wants_colour(int descriptor) {
+  const char* refusal = std::getenv("NO_COLOR");
+  return is_terminal(descriptor) && (refusal == nullptr || *refusal == '\0');
 }
 
 /// Spells out control characters, so that text from a file or a model cannot steer the terminal.
@@ -34,6 +40,32 @@ inline std::string printable(std::string_view text) {
     }
   }
   return out.str();
+}
+
+/// For a message: on one line, and cut short if it is long.
+inline std::string in_quotes(std::string_view text) {
+  constexpr std::size_t longest = 80;
+  std::size_t size = std::min({text.size(), text.find('\n'), longest});
+  while (size > 0 && size < text.size() && (text[size] & 0xC0) == 0x80) --size;  // inside a character
+  return '\'' + std::string(text.substr(0, size)) + (size < text.size() ? "...'" : "'");
+}
+
+template <class Range>
+std::string joined(const Range& items, std::string_view separator = ", ") {
+  std::string text;
+  for (const auto& item : items) (text += text.empty() ? "" : separator) += item;
+  return text;
+}
+
+inline std::string indented(std::string_view margin, std::string_view text) {
+  std::string lines(margin);
+  for (const char letter : text) (lines += letter) += letter == '\n' ? margin : "";
+  return lines;
+}
+
+/// 1 row, 2 rows.
+inline std::string counted(long long count, const std::string& noun) {
+  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
 }
 
 inline std::string fixed(double value, int decimals) {

@@ -1,74 +1,18 @@
-// The built command, as a shell runs it.
-#include <algorithm>
-#include <cstdlib>
+// The built command. The headers beside this file hold more of its tests, by topic.
+#include <cmath>
 #include <sstream>
 #include <string>
-#include <vector>
+#include <utility>
 
-#include <gmock/gmock.h>
-#include <sys/wait.h>
-
-#include <lathe/io/json.hpp>
-
-#include "support/files.hpp"
+#include "cli/command.hpp"
+#include "cli/configs.hpp"
+#include "cli/data.hpp"
+#include "cli/generation.hpp"
+#include "cli/recipes.hpp"
+#include "cli/settings.hpp"
 
 namespace lathe::test {
 namespace {
-
-using testing::HasSubstr;
-using testing::Not;
-
-struct Outcome {
-  int status;
-  std::string out, err;
-};
-
-std::vector<Json> json_lines(const std::string& text) {
-  std::vector<Json> lines;
-  std::istringstream stream(text);
-  for (std::string line; std::getline(stream, line);) lines.push_back(Json::parse(line));
-  return lines;
-}
-
-/// Runs in a scratch folder that holds `model`, `rows.jsonl` and `chats.jsonl`, with no way to the Hub.
-class Command : public testing::Test {
- protected:
-  TempDir here;
-
-  Command() {
-    fs::copy(fixture("models/llama"), here / "model");
-    fs::copy(fixture("models/rows.jsonl"), here / "rows.jsonl");
-    here.write("chats.jsonl", R"({"question": "Oak or ash?", "answer": "Ash, \u001b[2J always."})"
-                              "\n");
-  }
-
-  Outcome run(const std::string& arguments, const std::string& program = LATHE_COMMAND,
-              const std::string& environment = "") const {
-    const std::string line = "cd '" + here.path().string() + "' && HF_HOME=hub HF_HUB_OFFLINE=1 " +
-                             environment + " '" + program + "' >stdout 2>stderr " + arguments;
-    const int status = std::system(line.c_str());
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"),
-            file_text(here / "stderr")};
-  }
-
-  Outcome succeed(const std::string& arguments) const {
-    Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.status, 0) << outcome.err;
-    return outcome;
-  }
-
-  void expect_refusal(const std::string& arguments, const std::vector<std::string>& parts) const {
-    SCOPED_TRACE(arguments);
-    const Outcome outcome = run(arguments);
-    EXPECT_EQ(outcome.status, 2);
-    EXPECT_EQ(outcome.out, "");
-    EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1) << outcome.err;
-    for (const std::string& part : parts) EXPECT_THAT(outcome.err, HasSubstr(part));
-    EXPECT_FALSE(fs::exists(here / "out"));
-  }
-
-  const std::string train = "train --model model --data rows.jsonl --output-dir out ";
-};
 
 TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
   const Outcome trained =
@@ -301,7 +245,7 @@ TEST_F(Command, ReportsARowThatTruncationEmpties) {
 
 TEST_F(Command, TheManualNamesEveryOption) {
   const std::string manual = file_text(fixture("../../docs/command.md"));
-  for (const std::string command : {"train", "plan", "eval", "generate", "data"}) {
+  for (const std::string command : {"train", "plan", "eval", "generate", "data", "tokenizer"}) {
     std::istringstream help(succeed(command + " --help").out);
     int flags = 0;
     for (std::string line; std::getline(help, line);) {

@@ -1,0 +1,172 @@
+// Lays flags over configs. What is on top replaces the same setting beneath it, and those that compete with
+// it.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "setting.hpp"
+
+namespace cli {
+
+using Names = std::vector<std::string_view>;
+
+inline bool is_among(const Names& names, std::string_view name) {
+  return std::ranges::count(names, name) > 0;
+}
+
+inline const Names& lora_shape_names() {
+  static const Names names{"lora_r", "lora_alpha", "lora_target_modules", "use_rslora"};
+  return names;
+}
+
+/// What `generate` takes only with `data`.
+inline const Names& question_names() {
+  static const Names names{"data",    "data_format",   "encoding", "line_by_line",
+                           "columns", "skip_bad_rows", "rows",     "answer_pattern"};
+  return names;
+}
+
+/// Not absent, null, false or zero.
+inline bool is_on(const Given* given) {
+  if (given == nullptr || given->words.empty()) return false;
+  const std::string& word = given->words.front();
+  return !word.empty() && truth_of(word) != false && number_of<double>(word) != 0.0;
+}
+
+inline bool has_value(const Given* given, std::string_view name, std::string_view word) {
+  return given != nullptr && given->name == name && !given->words.empty() &&
+         canonical(given->words.front()) == word;
+}
+
+/// Whether `one` rules out `other`. Whichever is on top stays.
+inline bool rules_out(const Given& one, const Given& other) {
+  const auto pair = [&](std::string_view name, const Names& rivals) {
+    return one.name == name && is_on(&one) && is_among(rivals, other.name) && is_on(&other);
+  };
+  const auto choice = [&](std::string_view name, std::string_view word, const Names& rivals) {
+    return has_value(&one, name, word) && is_among(rivals, other.name);
+  };
+  return pair("max_steps", {"num_train_epochs"}) || pair("warmup_steps", {"warmup_ratio"}) ||
+         pair("global_batch_size", {"gradient_accumulation_steps"}) || pair("val_set_size", {"eval_data"}) ||
+         pair("group_by_length", {"packing", "packing_tokens"}) || pair("raw", {"system"}) ||
+         pair("data", {"prompt", "system", "raw"}) ||
+         (is_on(&other) && choice("lr_scheduler_type", "constant", {"warmup_steps", "warmup_ratio"})) ||
+         choice("method", "full", lora_shape_names()) ||
+         choice("method", "full", {"lora_dropout", "adapter", "quantization"}) ||
+         choice("method", "lora", {"quantization"});
+}
+
+/// Whether `under` belonged to the setting that `over` replaces.
+inline bool goes_with(const Given& over, const Given& under) {
+  return (over.name == "data" && under.name == "data_weights") ||
+         (over.name == "packing" && !is_on(&over) && under.name == "packing_tokens");
+}
+
+/// False for a setting that has an effect only through others, none of which is on.
+inline bool is_supported(std::string_view name, const std::vector<Given>& all) {
+  const auto any = [&](const Names& names) {
+    return std::ranges::any_of(names, [&](std::string_view other) { return is_on(find_named(all, other)); });
+  };
+  if (name == "eval_steps") return any({"val_set_size", "eval_data", "sample_prompts"});
+  if (name == "per_device_eval_batch_size") return any({"val_set_size", "eval_data"});
+  if (name == "sample_tokens") return any({"sample_prompts"});
+  const bool has_temperature = find_named(all, "temperature") != nullptr;
+  if (name == "top_k" || name == "top_p") return !has_temperature || any({"temperature"});
+  return true;
+}
+
+/// The settings that one command was given, and those of its configs that it leaves out.
+class Overlay {
+ public:
+  Overlay(std::string command, const std::vector<Setting>& settings)
+      : command_(std::move(command)), settings_(settings) {}
+
+  /// A config's settings, or the flags.
+  void put(std::vector<Given> top) {
+    const std::vector<Given> before = given_;
+    std::erase_if(top, [&](const Given& over) {
+      const bool is_foreign = find_named(settings_, over.name) == nullptr;
+      const bool was_set =
+          std::erase_if(given_, [&](const Given& under) { return under.name == over.name; }) > 0;
+      if (over.name == "method") is_qlora_ = has_value(&over, "method", "qlora");
+      if (is_foreign && !over.words.empty()) unused_.push_back(over);
+      return is_foreign || over.words.empty() || (was_set && over.words == std::vector<std::string>{""});
+    });
+    for (const Given& over : top) {
+      leave_out(displaced_, [&](const Given& under) {
+        return rules_out(over, under) || rules_out(under, over) || goes_with(over, under);
+      });
+    }
+    std::vector<Given> after = given_;
+    after.insert(after.end(), top.begin(), top.end());
+    leave_out(displaced_, [&](const Given& under) {
+      return is_supported(under.name, before) && !is_supported(under.name, after);
+    });
+    given_.insert(given_.end(), top.begin(), top.end());
+  }
+
+  /// After the last `put`. A config may be written for another command, so what it has in excess is no error.
+  void settle() {
+    if (has("adapter"))
+      leave_out(unused_, [](const Given& key) { return is_among(lora_shape_names(), key.name); });
+    if (command_ == "generate") {
+      if (has("prompt"))
+        leave_out(unused_, [](const Given& key) { return is_among(question_names(), key.name); });
+      const bool draws =
+          has("temperature") ? is_on(find_named(given_, "temperature")) : has("top_k") || has("top_p");
+      if (!draws) leave_out(unused_, [](const Given& key) { return key.name == "seed"; });
+    }
+    // An adapter is to run on the weights that it was trained on.
+    const bool runs_only =
+        find_named(settings_, "method") == nullptr && find_named(settings_, "quantization") != nullptr;
+    if (is_qlora_ && runs_only && !has("quantization")) {
+      given_.push_back({"quantization", {"nf4"}});
+      std::erase_if(unused_, [](const Given& key) { return key.name == "method"; });
+    }
+  }
+
+  const std::vector<Given>& given() const { return given_; }
+
+  /// A line for each config and cause.
+  std::vector<std::string> notes() const {
+    std::vector<std::string> lines;
+    add_notes(lines, unused_, command_ + " does not use ");
+    add_notes(lines, displaced_, "later settings override ");
+    return lines;
+  }
+
+ private:
+  bool has(std::string_view name) const { return find_named(given_, name) != nullptr; }
+
+  /// Flags always stay.
+  template <class Test>
+  void leave_out(std::vector<Given>& record, const Test& test) {
+    std::erase_if(given_, [&](const Given& key) {
+      const bool goes = !key.file.empty() && test(key);
+      if (goes) record.push_back(key);
+      return goes;
+    });
+  }
+
+  static void add_notes(std::vector<std::string>& lines, const std::vector<Given>& keys,
+                        const std::string& cause) {
+    for (std::string file; const Given& key : keys) {
+      if (std::exchange(file, key.file) == key.file) {
+        lines.back() += ", " + key.name;
+      } else {
+        lines.push_back(key.file + ": " + cause + key.name);
+      }
+    }
+  }
+
+  std::string command_;
+  const std::vector<Setting>& settings_;
+  std::vector<Given> given_, unused_, displaced_;
+  bool is_qlora_ = false;
+};
+
+}  // namespace cli

@@ -1,0 +1,87 @@
+// What the commands share: the runtime, the trainer that was chosen, and the data.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <glob.h>
+
+#include <lathe/lathe.hpp>
+
+#include "commands.hpp"
+#include "progress.hpp"
+
+namespace cli {
+
+/// What every command starts with. It sends the request's messages to `progress`.
+struct Session {
+  Progress progress;
+  lathe::Runtime runtime;
+
+  explicit Session(Request& request) : runtime({.threads = request.threads}) {
+    request.options.log = [this](std::string_view message) { progress.say(message); };
+    request.options.download_progress = [this](const lathe::DownloadProgress& state) {
+      progress.download(state);
+    };
+  }
+};
+
+/// Calls `use(trainer)` with the Trainer that `policies` name.
+template <class Use>
+void with_trainer(const lathe::PolicyNames& policies, const Request& request, const Use& use) {
+  lathe::with_policies(policies, [&]<class D, class P, class Par>(lathe::Triple<D, P, Par>) {
+    lathe::Trainer<D, P, Par> trainer(request.options);
+    use(trainer);
+  });
+}
+
+/// Expands a glob, as no shell does in a config or between quotes. A file of that very name comes first.
+inline std::vector<std::filesystem::path> paths_in(const std::string& word) {
+  if (std::error_code missing;
+      word.find_first_of("*?[") == std::string::npos || std::filesystem::exists(word, missing))
+    return {word};
+  glob_t found{};
+  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
+  if (glob(word.c_str(), 0, nullptr, &found) != 0) throw lathe::InputError(word + ": matches no file");
+  return {found.gl_pathv, found.gl_pathv + found.gl_pathc};
+}
+
+inline lathe::Dataset open_files(const std::vector<std::string>& words, const Request& request) {
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& word : words) {
+    for (const std::filesystem::path& path : paths_in(word)) paths.push_back(path);
+  }
+  return lathe::Dataset::open(paths, request.reading, request.options.log);
+}
+
+inline lathe::Dataset open_data(const Request& request) {
+  const std::vector<double>& weights = request.data_weights;
+  if (weights.empty()) return open_files(request.data, request);
+  if (weights.size() != request.data.size()) {
+    throw lathe::InputError("data_weights has " + counted(std::ssize(weights), "weight") + ", but data has " +
+                            counted(std::ssize(request.data), "value") +
+                            "; a folder, or a glob in quotes, is one value");
+  }
+  std::vector<lathe::WeightedDataset> parts;
+  parts.reserve(weights.size());
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    parts.push_back({open_files({request.data[i]}, request), weights[i]});
+  return lathe::Dataset::mix(parts);
+}
+
+/// Of the choices for `eval` and `generate`, only this one changes the result.
+inline void report_precision(const lathe::Plan& plan, const Request& request) {
+  if (plan.fits && plan.precision.value != lathe::fp32::name)
+    request.options.log("precision " + plan.precision.value + ": " + plan.precision.reason);
+}
+
+inline void print(const lathe::Json& line) {
+  std::cout << line.dump(-1, ' ', /*ensure_ascii=*/false, lathe::Json::error_handler_t::replace) << '\n';
+}
+
+}  // namespace cli
