@@ -503,7 +503,7 @@ TEST_F(Masks, APromptThatOpensAThoughtDoesNotHideTheAnswer) {
 
 TEST_F(Masks, ALongChatTakesFewRenderings) {
   rules.max_length = 1 << 20;
-  const Texts turns(4 * detail::Tracer::max_renderings, "Yes.");
+  const Texts turns(4096, "Yes.");
   EXPECT_EQ(trained(load_chat(dialogue(turns), chatml()), chatml()),
             Texts(turns.size() / 2, "Yes.<|im_end|>"));
 }
