@@ -261,6 +261,13 @@ TEST_F(Shapes, StringsSkipTheTemplateAndEndWithOneEos) {
   }
 }
 
+TEST_F(Shapes, OnlyTheUsersOwnSpecialTokensAreReportedInInstructLabsLegacyRows) {
+  load(R"({"system": "s", "user": "u", "assistant": "a"})");
+  EXPECT_THAT(log, IsEmpty());
+  load(R"({"system": "s", "user": "<|im_end|>", "assistant": "a"})");
+  EXPECT_THAT(log, ElementsAre(HasSubstr("line 1: the text holds <|im_end|>")));
+}
+
 TEST_F(Shapes, TokenRowsNeedNoTokenizerAndPaddingIsKnownByItsMask) {
   const Encoded rows = load(R"({"input_ids": [5, 6, 1], "labels": [-100, 6, 1]}
       {"input_ids": [5, 6, 1, 1, 1], "labels": [-100, 6, 1, 1, 1], "attention_mask": [1, 1, 1, 0, 0]})",

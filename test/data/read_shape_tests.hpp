@@ -74,8 +74,9 @@ TEST(ReadShapes, AlpacaHasStanfordsPrompt) {
 }
 
 TEST(ReadShapes, InstructLabsForms) {
-  EXPECT_THAT(rows(R"({"system": "S", "user": "U", "assistant": "A", "text": "no"})"),
-              ElementsAre(TextRow{"<|system|>\nS\n<|user|>\nU\n<|assistant|>\n", "A<|endoftext|>"}));
+  EXPECT_THAT(
+      rows(R"({"system": "S", "user": "U", "assistant": "A", "text": "no"})"),
+      ElementsAre(TextRow{"<|system|>\nS\n<|user|>\nU\n<|assistant|>\n", "A<|endoftext|>", "S\nU\nA\n"}));
   for (const char* row :
        {R"({"messages": [], "unmask": true})", R"({"messages": [{"role": "pretraining", "content": "a"}]})"})
     EXPECT_TRUE(std::get<ChatRow>(rows(row).at(0)).unmask);

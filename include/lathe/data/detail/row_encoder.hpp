@@ -107,7 +107,7 @@ struct RowEncoder {
     const TokenId end = eos();
     TextLayout layout{row.prompt + row.completion};
     if (layout.text.empty()) return untrained("empty text", "the text is empty");
-    std::vector<Finding> findings = special_tokens_in(layout.text);
+    std::vector<Finding> findings = special_tokens_in(row.users_text ? *row.users_text : layout.text);
     const std::size_t untrained_bytes = train_on == TrainOn::all ? 0 : row.prompt.size();
     if (untrained_bytes < layout.text.size()) {
       layout.trained = {{untrained_bytes, layout.text.size()}};

@@ -33,7 +33,7 @@ struct StoredRows {
     for (Index& row : rows) row = index_in_store(row);
     StoredRows rest{store, share, {}, has_only_listed};
     std::ranges::set_symmetric_difference(listed, rows, std::back_inserter(rest.listed));
-    return {std::move(rest), {store, share, std::move(rows), true}};
+    return {std::move(rest), StoredRows{store, share, std::move(rows), true}};
   }
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <variant>
 
@@ -24,6 +25,7 @@ struct ChatRow {
 /// Goes through the tokenizer alone. The completion and the eos after it are trained.
 struct TextRow {
   std::string prompt, completion;
+  std::optional<std::string> users_text{};  // without the markers, if the row's shape adds some
 
   bool operator==(const TextRow&) const = default;
 };

@@ -189,9 +189,11 @@ inline Rows read_instances(const Json& row) {
 /// With a system column, this is InstructLab's legacy form. Without one, it is an ordinary exchange.
 inline Rows read_user_and_assistant(const Json& row) {
   if (find_field(row, "system") == nullptr) return exchange(row, "user", "assistant");
-  return one(TextRow{
-      "<|system|>\n" + text_in(row, "system") + "\n<|user|>\n" + text_in(row, "user") + "\n<|assistant|>\n",
-      find_field(row, "assistant") != nullptr ? text_in(row, "assistant") + "<|endoftext|>" : ""});
+  const std::string system = text_in(row, "system"), user = text_in(row, "user"),
+                    answer = text_in(row, "assistant");
+  return one(TextRow{"<|system|>\n" + system + "\n<|user|>\n" + user + "\n<|assistant|>\n",
+                     find_field(row, "assistant") != nullptr ? answer + "<|endoftext|>" : "",
+                     system + '\n' + user + '\n' + answer + '\n'});
 }
 
 inline Rows read_text(const Json& row) { return one(TextRow{"", text_in(row, "text")}); }

@@ -99,7 +99,7 @@ class TrainingLoop {
   std::vector<Batch> batches_of(Index step) const;
   StepMetrics take_step(Index done, double peak_flops);
   void judge(StepMetrics& step);
-  std::vector<SampleReply> sample_replies(Index tokens) const;
+  std::vector<SampleReply> sample_replies() const;
 
   const Model<B>& model_;
   const TokenizedRows& rows_;
@@ -120,7 +120,8 @@ template <Backend B>
 TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& report) {
   options_.log(describe_run(model_, rows_.trained.size(), schedule_));
   describe_batches(rows_.trained, sampler_, batching_, options_.log);
-  sample_replies(1);  // a prompt that is refused must not cost the run
+  for (const std::string& prompt : options_.sample_prompts)
+    model_.generate(prompt, {.max_new_tokens = 1});  // a prompt is refused now, or never
   const double peak_flops = model_.backend().peak_flops();
   if (model_.backend().element() == Element::f16) {
     Index targets = 0;
@@ -144,7 +145,7 @@ TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& 
     const bool is_due =
         step.step == step.total_steps || (options_.eval_steps > 0 && step.step % options_.eval_steps == 0);
     if (is_due && !rows_.evaluated.empty()) result.after = step.evaluation = evaluate_held_out();
-    if (is_due) step.samples = sample_replies(sample_tokens_for(options_));
+    if (is_due) step.samples = sample_replies();
     report(step);
     has_updated |= !step.skipped;
     result.tokens += step.tokens;
@@ -203,11 +204,16 @@ StepMetrics TrainingLoop<B>::take_step(Index done, double peak_flops) {
 }
 
 template <Backend B>
-std::vector<SampleReply> TrainingLoop<B>::sample_replies(Index tokens) const {
+std::vector<SampleReply> TrainingLoop<B>::sample_replies() const {
   std::vector<SampleReply> replies;
-  replies.reserve(options_.sample_prompts.size());
-  for (const std::string& prompt : options_.sample_prompts)
-    replies.push_back({prompt, model_.generate(prompt, {.max_new_tokens = tokens})});
+  for (const std::string& prompt : options_.sample_prompts) {
+    try {
+      std::string text = model_.generate(prompt, {.max_new_tokens = sample_tokens_for(options_)});
+      replies.push_back({prompt, std::move(text)});
+    } catch (const InputError& error) {  // an overflow in a sample is not worth the run
+      options_.log(cat("there is no sample reply: ", error.what()));
+    }
+  }
   return replies;
 }
 

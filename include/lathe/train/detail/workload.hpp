@@ -109,11 +109,11 @@ inline std::vector<RowSizes> passes_of(const RowSizes& rows, PassLimits limits) 
 /// The steps with the most tokens in a pass, the most logits, and the most tokens in a pass that comes after
 /// another, when the gradients are already there. Each is cut to its first pass and that one.
 inline std::vector<std::vector<RowSizes>> worst_steps(const std::vector<RowSizes>& all, PassLimits limits) {
-  struct Record {
+  struct Worst {
     std::pair<Index, Index> load{};
     std::size_t step = 0, pass = 0;
   };
-  std::array<Record, 3> records{};
+  std::array<Worst, 3> records{};
   for (std::size_t step = 0; step < all.size(); ++step) {
     const std::vector<RowRun> passes = split_into_passes(all[step], limits);
     for (std::size_t pass = 0; pass < passes.size(); ++pass) {
@@ -125,7 +125,7 @@ inline std::vector<std::vector<RowSizes>> worst_steps(const std::vector<RowSizes
   }
 
   std::map<std::size_t, std::set<std::size_t>> chosen;
-  for (const Record& record : records) {
+  for (const Worst& record : records) {
     if (record.load.first > 0) chosen[record.step].insert({0, record.pass});
   }
   std::vector<std::vector<RowSizes>> steps;
