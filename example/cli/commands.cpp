@@ -49,6 +49,11 @@ void require_room_for_tokenizer(const std::filesystem::path& folder, bool overwr
   std::error_code missing;
   if (exists(folder, missing) && !is_directory(folder, missing))
     throw lathe::InputError(folder.string() + ": is a file, not a folder");
+  for (const char* name :
+       {"model.safetensors", "model.safetensors.index.json", "adapter_model.safetensors"}) {
+    if (exists(folder / name, missing))
+      throw lathe::InputError(folder.string() + ": holds weights, which a new tokenizer would not fit");
+  }
   for (const char* name : {"tokenizer.json", "tokenizer_config.json"}) {
     if (!overwrite && exists(folder / name, missing))
       throw lathe::InputError((folder / name).string() +

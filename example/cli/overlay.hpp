@@ -88,14 +88,7 @@ class Overlay {
   /// A config's settings, or the flags.
   void put(std::vector<Given> top) {
     const std::vector<Given> before = given_;
-    std::erase_if(top, [&](const Given& over) {
-      const bool is_foreign = find_named(settings_, over.name) == nullptr;
-      const bool was_set =
-          std::erase_if(given_, [&](const Given& under) { return under.name == over.name; }) > 0;
-      if (over.name == "method") is_qlora_ = has_value(&over, "method", "qlora");
-      if (is_foreign && !over.words.empty()) unused_.push_back(over);
-      return is_foreign || over.words.empty() || (was_set && over.words == std::vector<std::string>{""});
-    });
+    std::erase_if(top, [&](const Given& over) { return !make_room_for(over); });
     for (const Given& over : top) {
       leave_out(displaced_, [&](const Given& under) {
         return rules_out(over, under) || rules_out(under, over) || goes_with(over, under);
@@ -141,6 +134,18 @@ class Overlay {
 
  private:
   bool has(std::string_view name) const { return find_named(given_, name) != nullptr; }
+
+  /// Takes out the same setting beneath. False if `over` is not to be set itself.
+  bool make_room_for(const Given& over) {
+    const bool is_blank = over.words == std::vector<std::string>{""};
+    bool was_set = std::erase_if(given_, [&](const Given& under) { return under.name == over.name; }) > 0;
+    if (over.name == "method") is_qlora_ = has_value(&over, "method", "qlora");
+    if (over.name == "quantization" && is_blank) was_set |= std::exchange(is_qlora_, false);
+    if (over.words.empty() || (is_blank && was_set)) return false;
+    if (find_named(settings_, over.name) != nullptr) return true;
+    unused_.push_back(over);
+    return false;
+  }
 
   /// Flags always stay.
   template <class Test>

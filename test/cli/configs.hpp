@@ -248,6 +248,7 @@ TEST_F(Config, OneForTrainingServesTheOtherCommands) {
       evaluated.err,
       testing::StartsWith(
           "c.yaml: eval does not use output_dir, lora_r, max_steps, learning_rate, seed, eval_data\n"));
+  EXPECT_NE(succeed("eval --config c.yaml --adapter out --json --quantization ''").out, evaluated.out);
   const std::string reply = " --adapter out --prompt Hi --max-new-tokens 4 --json";
   EXPECT_EQ(succeed("generate --config c.yaml" + reply).out,
             succeed("generate --model model --quantization nf4 --precision fp32" + reply).out);
@@ -256,9 +257,11 @@ TEST_F(Config, OneForTrainingServesTheOtherCommands) {
 }
 
 TEST_F(Config, SavedSettingsRepeatTheRun) {
+  fs::copy(fixture("models/llama/reference/adapter"), here / "adapter");
   for (const auto& [flags, weights] :
        {std::pair{"--freeze mlp --global-batch-size 4 --warmup-ratio 0.3 --val-set-size 2",
                   "model.safetensors"},
+        {"--adapter adapter --lora-dropout 0.1", "adapter_model.safetensors"},
         {"--method qlora --lora-r 2 --lora-dropout 0.1 --seed 9 --max-memory 2GiB",
          "adapter_model.safetensors"}}) {
     succeed(train + "--max-steps 2 --overwrite-output-dir " + flags);

@@ -95,6 +95,7 @@ TEST_F(Data, TrainsATokenizerThatAModelFromScratchThenUses) {
   EXPECT_TRUE(vocabulary.contains("the"));
 
   expect_refusal(learn, {"new/tokenizer.json", "--overwrite-output-dir"});
+  expect_refusal(learn + "--output-dir model --overwrite-output-dir", {"holds weights"});
   expect_refusal(learn + "--vocab-size 100", {"vocab_size", "258"});
   EXPECT_THAT(succeed(learn + "--vocab-size 331 --overwrite-output-dir").err, HasSubstr("too few"));
   succeed("train --model new --from-scratch --data a.txt --output-dir out --max-steps 1");
