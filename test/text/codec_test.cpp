@@ -243,11 +243,32 @@ TEST(TextCodec, VocabAndMergesAloneEndTextsAsGpt2Does) {
   EXPECT_THAT(codec.encode_text("a<|endoftext|>"), ElementsAre(0, 1));
 }
 
-TEST(TextCodec, SaysWhatToDoWithASentencePieceModel) {
+TEST(TextCodec, ASentencePieceModelIsNoTokenizerAndSaysSoWhenOneIsNeeded) {
   const test::TempDir model;
   model.write("tokenizer.model", "\n\x0E");
-  EXPECT_THAT([&] { TextCodec::open(model.path()); },
+  EXPECT_FALSE(TextCodec::open(model.path()));
+  EXPECT_THAT([&] { TextCodec::open(model.path(), {.add_tokens = {"<call>"}}); },
               refuses_with("tokenizer.model", "save_pretrained", "--tokenizer"));
+}
+
+TEST(TextCodec, FollowsTheConfigWhereAutoTokenizerDoes) {
+  const Json reference = read_json(test::fixture("data/overrides.json"));
+  for (const Json& variant : reference["variants"]) {
+    SCOPED_TRACE(variant["name"].get<std::string>());
+    const TextModel model("sentencepiece");
+    Json file = read_json(model / "tokenizer.json");
+    file.update(reference["older_form"]);
+    for (Json& token : file["added_tokens"]) token["normalized"] = variant["normalized"];
+    write_json(model / "tokenizer.json", file);
+    write_json(model / "tokenizer_config.json", variant["config"]);
+    write_json(model / "config.json", {{"model_type", variant["model_type"]}});
+    model.codec().save(model / "saved", false);
+    fs::copy(model / "config.json", model / "saved");
+    for (const TextCodec& codec : {model.codec(), TextCodec::open(model / "saved").value()}) {
+      for (const auto& [text, ids] : variant["ids"].items())
+        EXPECT_EQ(Json(codec.tokenizer().encode(text, {.add_special_tokens = false})), ids) << text;
+    }
+  }
 }
 
 TEST(TextCodec, ReadsNoFileOutsideTheModelsFolder) {

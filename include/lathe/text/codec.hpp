@@ -59,7 +59,8 @@ class TextCodec {
       return TextCodec(
           std::make_shared<const detail::ModelText>(folders, options.chat_template, options.add_tokens));
     if (options.tokenizer || options.chat_template || !options.add_tokens.empty())
-      throw InputError(detail::cat(folders.folders.back().string(), ": has no tokenizer.json"));
+      throw InputError(detail::cat(folders.folders.back().string(), ": has no tokenizer.json; ",
+                                   detail::missing_tokenizer_advice));
     return std::nullopt;
   }
 

@@ -36,6 +36,10 @@ inline constexpr std::string_view tokenizer_conversion_advice =
     "to write a tokenizer.json, load it with AutoTokenizer and call save_pretrained() in Python, or name "
     "another with --tokenizer";
 
+inline constexpr std::string_view missing_tokenizer_advice =
+    "name one with --tokenizer, or convert a tokenizer.model with AutoTokenizer's save_pretrained() in "
+    "Python";
+
 /// An adapter's folder and then its base model's, or a model's alone. Each file comes from the first that has
 /// it.
 struct TextFolders {
@@ -58,9 +62,6 @@ struct TextFolders {
     if (named_tokenizer) return named_tokenizer;
     if (has_entry(*this / "tokenizer.json")) return *this / "tokenizer.json";
     if (has_older_tokenizer()) return *this / "vocab.json";
-    if (const fs::path file = *this / "tokenizer.model"; has_entry(file))
-      throw InputError(cat(file.string(), ": is SentencePiece's own format, which lathe does not read; ",
-                           tokenizer_conversion_advice));
     return std::nullopt;
   }
 };

@@ -182,7 +182,8 @@ class ModelText {
 
   void require_whole_eos() const {
     const std::string_view text = tokenizer().token(eos());
-    if (tokenizer().encode(text, {.add_special_tokens = false}) != std::vector{eos()})
+    const auto ids = tokenizer().encode(cat('.', text), {.add_special_tokens = false});  // as after an answer
+    if (ids.empty() || ids.back() != eos())
       throw InputError(cat(folder_.string(),
                            ": has no chat template, and the plain one needs its end-of-text ", "token ", text,
                            " among the added tokens of tokenizer.json"));

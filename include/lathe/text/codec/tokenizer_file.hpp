@@ -13,6 +13,7 @@
 #include <lathe/io/json.hpp>
 #include <lathe/io/model_file.hpp>
 #include <lathe/text/codec/model_files.hpp>
+#include <lathe/text/codec/tokenizer_overrides.hpp>
 #include <lathe/text/tokenizer.hpp>
 #include <lathe/text/tokenizer/file_parts.hpp>
 #include <lathe/text/utf8.hpp>
@@ -51,7 +52,8 @@ inline Json older_added_tokens(const JsonFields& config, const Json& vocab) {
     const JsonFields listed = config.object("added_tokens_decoder");
     for (const auto& [id, entry] : listed.json().get_ref<const Json::object_t&>()) {
       const Json number = Json::parse(id, nullptr, /*allow_exceptions=*/false);
-      if (!number.is_number_unsigned() || !entry.is_object()) listed.refuse(id, "must be the id of a token");
+      if (!number.is_number_unsigned() || !entry.is_object() || !entry.value("content", Json()).is_string())
+        listed.refuse(id, "must be the id of a token");
       tokens.push_back(entry);
       tokens.back()["id"] = number;
     }
@@ -96,12 +98,33 @@ struct TokenizerFile {
                                                       : read_model_file(path);
     Tokenizer tokenizer = Tokenizer::parse(text, path);
     TokenizerFile file{std::move(text), std::move(tokenizer)};
+    if (!folder.named_tokenizer) file.follow(config, folder, path);
     if (!new_tokens.empty()) file.add(new_tokens, path);
     return file;
   }
 
  private:
-  /// As in `tokenizers`, a token of the vocabulary keeps its id, and any other takes the next free one.
+  void follow(const JsonFields& config, const TextFolders& folder, const fs::path& path) {
+    // Mistral's files name Llama's class, but transformers reads them as they are.
+    const bool is_llamas =
+        config.get<std::string>("tokenizer_class", "").starts_with("LlamaTokenizer") &&
+        read_optional_settings(folder / "config.json").get<std::string>("model_type", "") != "mistral";
+    if (!is_llamas && !config.has("added_tokens_decoder")) return;
+    Json file = parse_json(text, path.string());
+    const bool lists_others = merge_added_tokens(file, older_added_tokens(config, Json::object()));
+    if ((is_llamas && replace_llama_normalizer(file, config)) || lists_others) become(std::move(file), path);
+  }
+
+  /// As in `tokenizers`, an added token of the vocabulary keeps its id, and any other takes the next free
+  /// one.
+  void become(Json file, const fs::path& path) {
+    tokenizer = Tokenizer::parse(file.dump(), path);
+    for (Json& entry : file["added_tokens"]) {
+      if (const auto id = tokenizer.find(entry["content"].get<std::string>())) entry["id"] = *id;
+    }
+    text = file.dump();
+  }
+
   void add(std::span<const std::string> tokens, const fs::path& path) {
     Json file = parse_json(text, path.string());
     Json& added = file["added_tokens"];
@@ -111,11 +134,7 @@ struct TokenizerFile {
       const auto has_it = [&](const Json& entry) { return entry["content"] == token; };
       if (std::none_of(added.begin(), added.end(), has_it)) added.push_back(special_token_entry(token, 0));
     }
-    if (added.size() == known) return;
-    tokenizer = Tokenizer::parse(file.dump(), path);
-    for (std::size_t i = known; i < added.size(); ++i)
-      added[i]["id"] = tokenizer.find(added[i]["content"].get<std::string>()).value();
-    text = file.dump();
+    if (added.size() > known) become(std::move(file), path);
   }
 };
 

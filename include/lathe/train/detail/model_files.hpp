@@ -48,7 +48,8 @@ inline void note_other_implementations(const ModelConfig& config, const Log& log
               " as llm-foundry does; transformers' own MPT class ",
               "does not, and would compute another model"));
     }
-  } else if (config.has("auto_map")) {
+  }
+  if (config.has("auto_map")) {
     log(cat(config.where(),
             ": lathe never runs the code that \"auto_map\" names, and goes by \"model_type\""));
   }
@@ -158,8 +159,8 @@ struct ModelFiles {
 
   const TextCodec& required_codec() const {
     if (!codec)
-      throw InputError(
-          cat(folder.string(), ": has no tokenizer.json, so it cannot take text; name one with --tokenizer"));
+      throw InputError(cat(folder.string(), ": has no tokenizer.json, so it cannot take text; ",
+                           missing_tokenizer_advice));
     return *codec;
   }
 
