@@ -2,6 +2,7 @@
 
 The file is made of the given text's lines in random order, with made-up words among them, so that it keeps
 bringing words that the tokenizer has not seen. It needs Linux, and twice the file's size on disk.
+Further options, such as --packing, go to lathe.
 """
 
 import argparse
@@ -46,12 +47,14 @@ def watch_memory(process: subprocess.Popen[str], run: Run) -> None:
         time.sleep(0.01)
 
 
-def train(program: Path, model: str, data: Path) -> Run:
+def train(program: Path, model: str, data: Path, flags: list[str]) -> Run:
     command = [str(program), "train", "--model", model, "--data", str(data), "--method", "lora"]
     command += ["--max-steps", "3", "--per-device-train-batch-size", "1", "--overwrite-output-dir"]
     command += ["--output-dir", str(data.parent / "out"), "--cache-dir", str(data.parent / "cache")]
     run, said, start = Run(), [], time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(
+        command + flags, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as process:
         watcher = threading.Thread(target=watch_memory, args=(process, run))
         watcher.start()
         for line in process.stderr or []:
@@ -70,7 +73,7 @@ def main() -> None:
     parser.add_argument("--gigabytes", type=float, default=5)
     parser.add_argument("--model", default="openai-community/gpt2")
     parser.add_argument("--program", type=Path, default=Path("build/bin/lathe"))
-    options = parser.parse_args()
+    options, flags = parser.parse_known_args()
 
     lines = [line + "\n" for line in options.text.read_text(encoding="utf-8").splitlines()]
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +82,7 @@ def main() -> None:
         write_corpus(large, lines, int(options.gigabytes * 1e9))
         print("| Data | Seconds to the first step | Peak anonymous MiB |\n| --- | ---: | ---: |")
         for name, data in (("small", small), ("large, first run", large), ("large, second run", large)):
-            run = train(options.program, options.model, data)
+            run = train(options.program, options.model, data, flags)
             print(f"| {name} | {run.seconds_to_start:.1f} | {run.anonymous_bytes / MIB:.0f} |", flush=True)
 
 

@@ -67,6 +67,7 @@ inline lathe::Dataset open_data(const Request& request) {
                             counted(std::ssize(request.data), "value") +
                             "; a folder, or a glob in quotes, is one value");
   }
+  if (weights.size() == 1) throw lathe::InputError("data_weights has no effect with one value of data");
   std::vector<lathe::WeightedDataset> parts;
   parts.reserve(weights.size());
   for (std::size_t i = 0; i < weights.size(); ++i)

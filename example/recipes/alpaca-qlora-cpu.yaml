@@ -11,7 +11,6 @@ lora_alpha: 16
 lora_dropout: 0.05
 
 max_length: 256
-train_on: all  # the instruction too
 global_batch_size: 128
 per_device_train_batch_size: 2
 num_train_epochs: 3

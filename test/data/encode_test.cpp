@@ -352,6 +352,16 @@ TEST_F(Shapes, AWholeTextBecomesBlocksOfTheIdsOfOnePiece) {
   EXPECT_THAT(log, IsEmpty());
 }
 
+TEST_F(Shapes, EachOfManySmallTextsIsARowOfItsOwnFile) {
+  for (int i = 100; i < 300; ++i) folder.write(detail::cat(i, ".txt"), detail::cat("Gate ", i));
+  const Examples rows = encode(Dataset::open(folder.path()), chatml());
+  ASSERT_EQ(rows.size(), 200);
+  for (int i = 0; i < 200; ++i) {
+    EXPECT_EQ(chatml().tokenizer().decode(rows[i].input_ids), detail::cat("Gate ", 100 + i, "</s>"));
+    EXPECT_THAT(rows.place_of(i), testing::EndsWith(detail::cat(100 + i, ".txt: row 1")));
+  }
+}
+
 TEST_F(Shapes, ALongTextIsCutUnlessItMayBeSplit) {
   const std::string rows = Json{{"text", std::string(24, '!')}}.dump() + "\n" +
                            Json{{"prompt", "?"}, {"completion", std::string(24, '!')}}.dump();
@@ -384,6 +394,8 @@ TEST_F(Shapes, AQuestionIsWhatPrecedesTheLastAnswerInTraining) {
     EXPECT_EQ(asked[i].is_chat, i == 0);
   }
   EXPECT_EQ(questions(data, chatml(), {}, 2).size(), 2);
+  EXPECT_THAT([&] { questions(data, chatml(), {}, {}, 1); }, refuses_with("row 1", "no room for a reply"));
+  EXPECT_EQ(questions(data, chatml(), {.skip_bad_rows = true, .log = {}}, {}, 1).size(), 1);
 }
 
 TEST_F(Shapes, AQuestionNeedsNoAnswer) {

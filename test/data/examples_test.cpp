@@ -213,8 +213,8 @@ TEST_F(Cache, GivesTheSameRowsAndMessagesAgainUnderAnyName) {
   const std::vector<Example> made = load(file);
   EXPECT_THAT(log,
               ElementsAre(HasSubstr("rows.jsonl: line 2"), HasSubstr("3 of 4"), HasSubstr("are kept in")));
-  fs::copy_file(file, folder / "moved.jsonl");
-  EXPECT_EQ(load(folder / "moved.jsonl"), made);
+  fs::copy_file(file, folder / "v2.moved.jsonl");
+  EXPECT_EQ(load(folder / "v2.moved.jsonl"), made);
   EXPECT_THAT(log, ElementsAre(HasSubstr("moved.jsonl: line 2"), HasSubstr("3 of 4")));
   rules.cache_dir.reset();
   EXPECT_EQ(load(file), made);

@@ -78,7 +78,7 @@ TEST(Plan, RehearsesTheWorstPassOfTheStepsThatWillRun) {
   const detail::RowSizes rows{{5, 1}, {9, 1}, {50, 1}, {7, 1}, {6, 5}, {8, 7}, {99, 98}};
   const TrainOptions three_steps{.max_steps = 3, .per_device_train_batch_size = 2, .shuffle = false};
   const auto steps = detail::steps_to_plan(encode(Dataset::from_examples(detail::blank_rows(rows)), {}),
-                                           {three_steps, 1024}, three_steps);
+                                           Sampler(7, {.batch_rows = 2, .shuffle = false}), three_steps);
   using Steps = std::vector<std::vector<detail::RowSizes>>;
   EXPECT_EQ(detail::worst_steps(steps, {2, 20}), (Steps{{{rows[2]}, {rows[3]}}, {{rows[4], rows[5]}}}));
 }
@@ -88,7 +88,8 @@ TEST(Plan, AllowsForTheLongestRowOfACorpusTooLargeToLookThrough) {
   rows.back() = {200, 1};
   const Examples examples = encode(Dataset::from_examples(detail::blank_rows(rows)), {});
   const TrainOptions options{.per_device_train_batch_size = 4, .shuffle = false};
-  const auto steps = detail::steps_to_plan(examples, {options, 1024}, options);
+  const auto steps =
+      detail::steps_to_plan(examples, Sampler(examples, {.batch_rows = 4, .shuffle = false}), options);
   EXPECT_LT(steps.size(), rows.size() / 4);
   EXPECT_EQ(steps.back(), detail::RowSizes(4, {200, 199}));
   EXPECT_EQ(detail::groups_to_plan(examples).back().front().tokens, 200);

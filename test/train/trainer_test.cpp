@@ -103,6 +103,15 @@ TEST(OutputFolder, AFailedOverwriteKeepsTheEarlierResultAndItsRecord) {
   EXPECT_FALSE(fs::exists(scratch / "metrics.earlier.jsonl"));
 }
 
+TEST(OutputFolder, NeverMixesTheCheckpointsOfTwoRuns) {
+  const TempDir scratch;
+  scratch.write("checkpoint-300/model.safetensors", "earlier");
+  const CpuTrainer trainer(
+      quiet({.output_dir = scratch.path(), .overwrite_output_dir = true, .save_steps = 1}));
+  auto model = trainer.load(tiny_model("gpt2"));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, refuses_with("checkpoint-300", "earlier run"));
+}
+
 TEST(OutputFolder, CannotBeTheModelsOwn) {
   const TempDir scratch;
   const std::string folder = altered_copy(scratch, "llama");
@@ -269,6 +278,13 @@ TEST(Options, AWarmUpThatFillsTheRunIsReported) {
   EXPECT_THAT(said, HasSubstr("never reaches its peak"));
   detail::schedule_for({.warmup_ratio = 0.03, .max_steps = 1, .log = log}, 1);
   EXPECT_THAT(said, HasSubstr("trains nothing"));
+}
+
+TEST(Options, ThoseForChatsAreReportedWhenThereAreNone) {
+  std::string said;
+  const Log log = [&](std::string_view message) { said = message; };
+  CpuTrainer({.train_on = TrainOn::last, .log = log}).preview(tiny_model("gpt2"), uneven_rows());
+  EXPECT_THAT(said, HasSubstr("holds no chats, so train_on last"));
 }
 
 TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {

@@ -1,6 +1,7 @@
 // From a data set to the tokens that are trained.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -26,7 +27,8 @@ inline std::shared_ptr<const TokenStore> encode_source(const Source& source, con
   if (auto store = entry ? entry->open(log) : nullptr) return store;
 
   std::optional<fs::path> folder = rules.cache_dir;
-  if (entry && !can_write_in(*folder)) {
+  const bool may_be_large = entry || std::ranges::any_of(source.files, &SourceFile::is_pipe);
+  if (folder && may_be_large && !can_write_in(*folder)) {
     log(cat(folder->string(), ": cannot be written, so the tokens of ", source.name,
             " are held in memory; name another folder with --cache-dir"));
     folder.reset();

@@ -124,4 +124,11 @@ inline const std::vector<detail::StoredRows>& detail::parts_of(const Examples& e
   return *examples.parts_;
 }
 
+namespace detail {
+/// For after many calls of `size_of`.
+inline void release_pages(const Examples& examples) {
+  for (const StoredRows& part : parts_of(examples)) part.store->release_pages();
+}
+}  // namespace detail
+
 }  // namespace lathe

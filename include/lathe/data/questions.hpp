@@ -31,11 +31,20 @@ struct QuestionVisitor {
   const TextCodec& codec;
   const RowReport& report;
   std::vector<Question>& questions;
-  Index most_rows;
+  Index most_rows, most_tokens;
 
   Question prepare(RowContent row, RowPlace place) const {
+    if (std::holds_alternative<TextPiece>(row)) {
+      throw FaultOfAllRows(
+          cat(report.locate(place),
+              ": a whole text is no list of prompts; pass --line-by-line if each line is one"));
+    }
     Question question = std::visit([&](auto& content) { return ask(std::move(content)); }, row);
     if (question.prompt_ids.empty()) throw InputError("its prompt is empty");
+    if (std::ssize(question.prompt_ids) > most_tokens) {
+      throw InputError(cat("its prompt has ", question.prompt_ids.size(),
+                           " tokens, and the model has no room for a reply after more than ", most_tokens));
+    }
     question.place = report.locate(place);
     return question;
   }
@@ -87,25 +96,23 @@ struct QuestionVisitor {
     return question;
   }
 
-  Question ask(const TextPiece& /*piece*/) const {
-    throw FaultOfAllRows(
-        cat(report.locate({.line = 1}),
-            ": a whole text is no list of prompts; pass --line-by-line if each line is one"));
-  }
+  static Question ask(const TextPiece& /*refused*/) { return {}; }
 };
 
 }  // namespace detail
 
-/// The first `most_rows` rows, or all of them. A row needs no answer.
+/// The first `most_rows` rows, or all of them. A row needs no answer. One whose prompt has more than
+/// `most_tokens` is a bad row.
 inline std::vector<Question> questions(const Dataset& dataset, const TextCodec& codec,
-                                       const RowRules& rules = {}, std::optional<Index> most_rows = {}) {
+                                       const RowRules& rules = {}, std::optional<Index> most_rows = {},
+                                       Index most_tokens = std::numeric_limits<Index>::max()) {
   const Index most = most_rows.value_or(std::numeric_limits<Index>::max());
   std::vector<Question> all;
   for (const detail::Source& source : detail::sources_of(dataset)) {
     const Index before = std::ssize(all);
     if (before >= most) break;
     detail::RowReport report(source.names(), rules.skip_bad_rows, rules.log);
-    detail::QuestionVisitor visitor{codec, report, all, most};
+    detail::QuestionVisitor visitor{codec, report, all, most, most_tokens};
     detail::walk_rows(source, report, visitor, detail::Answers::optional);
     report.finish(std::ssize(all) - before);
   }

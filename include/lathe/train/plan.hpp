@@ -9,6 +9,7 @@
 
 #include <lathe/data/examples.hpp>
 #include <lathe/data/questions.hpp>
+#include <lathe/data/sampler.hpp>
 #include <lathe/policy/table.hpp>
 #include <lathe/train/choices.hpp>
 #include <lathe/train/detail/model_files.hpp>
@@ -24,7 +25,8 @@ struct ModelSource {
 
 struct TokenizedRows {
   Examples trained{}, evaluated{};
-  Index max_length = 0;  // that they were cut to
+  Index max_length = 0;              // that they were cut to
+  std::optional<Sampler> sampler{};  // of the trained ones; packing them is too slow to do twice
 };
 
 template <class Meta>

@@ -123,7 +123,8 @@ Plan BasicPlanner<Meta>::answering(std::string_view model, const Method& method,
   if (most_rows && *most_rows < 1) throw InputError(cat("rows must be at least 1, got ", *most_rows));
   ModelSource source = open(model, method);
   auto asked = std::make_shared<const std::vector<Question>>(
-      questions(data, source.files.required_codec(), {options_.skip_bad_rows, options_.log}, most_rows));
+      questions(data, source.files.required_codec(), {options_.skip_bad_rows, options_.log}, most_rows,
+                make_network<Meta>(source.files.config).max_positions() - 1));
   Index longest = 0;
   for (const Question& question : *asked) longest = std::max<Index>(longest, std::ssize(question.prompt_ids));
   Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
@@ -177,7 +178,13 @@ EncodeRules BasicPlanner<Meta>::rules_for(const ModelFiles& files) const {
 template <class Meta>
 Examples BasicPlanner<Meta>::tokenize(const ModelFiles& files, const Dataset& data) const {
   Examples examples = encode(data, files.codec, rules_for(files));
-  if (examples.report().has_chats && !files.codec->has_own_template()) {
+  const bool has_chats = examples.report().has_chats;
+  if (!has_chats && (options_.train_on == TrainOn::last || options_.chat_template)) {
+    options_.log(cat(data.name(), ": holds no chats, so ",
+                     options_.chat_template ? "chat_template" : "train_on last",
+                     " changes none of its tokens"));
+  }
+  if (has_chats && !files.codec->has_own_template()) {
     options_.log(
         cat(files.name, " has no chat template, so chats take the plain one (User: ... Assistant: ...)"));
   }
@@ -222,7 +229,8 @@ Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const
   Workload work{
       .recipe = recipe, .evaluated = groups_to_plan(rows.evaluated), .batching{options_, rows.max_length}};
   if (!rows.trained.empty()) {
-    work.steps = steps_to_plan(rows.trained, work.batching, options_);
+    rows.sampler.emplace(rows.trained, work.batching.sampler);
+    work.steps = steps_to_plan(rows.trained, *rows.sampler, options_);
     work.freeze = options_.freeze;
     Index longest = 0;
     for (const std::string& prompt : options_.sample_prompts)

@@ -127,6 +127,7 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Plan& plan) const {
   std::optional<detail::RunRecord> record;
   if (!options_.output_dir.empty()) {
     model.require_savable_at(options_.output_dir, options_.overwrite_output_dir);
+    if (options_.save_steps > 0) detail::require_no_checkpoints(options_.output_dir);
     record.emplace(options_.output_dir, detail::run_settings(model.files_.name, model.recipe_, options_, plan,
                                                              Par::name, model.network().max_positions()));
   }
@@ -137,7 +138,8 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Plan& plan) const {
   const TrainResult result = loop.run([&](const StepMetrics& step) {
     if (record) record->append(step);
     if (options_.save_steps > 0 && step.step % options_.save_steps == 0)
-      model.save(options_.output_dir / detail::cat("checkpoint-", step.step), {.overwrite = true});
+      model.save(options_.output_dir / detail::cat(detail::checkpoint_prefix, step.step),
+                 {.overwrite = true});
     for (const auto& callback : on_step_) callback(step);
   });
   if (record) {

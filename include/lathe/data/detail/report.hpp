@@ -15,9 +15,12 @@
 
 namespace lathe::detail {
 
+inline constexpr std::int64_t whole_source = -1;  // in place of a file's index
+
 struct RowPlace {
   std::int64_t line = 0;  // from 1; 0 for a row that is not from a file
   std::int64_t row = 0;   // from 1; 0 where the line alone finds the row
+  std::int64_t file = whole_source;
 
   std::string text() const {
     if (line == 0) return cat("row ", row);
@@ -27,8 +30,6 @@ struct RowPlace {
 
 /// What messages call a source and its files.
 struct SourceNames {
-  static constexpr std::int64_t whole = -1;  // in place of a file's index
-
   std::string source;
   std::vector<std::string> files{};  // none for rows from memory
 
@@ -39,7 +40,7 @@ struct SourceNames {
 
 /// It holds no name, so that the token cache can say it again after the files have moved.
 struct SourceMessage {
-  std::int64_t file = SourceNames::whole;
+  std::int64_t file = whole_source;
   std::string text{};
 
   std::string with(const SourceNames& names) const { return cat(names.of(file), ": ", text); }
@@ -53,11 +54,8 @@ class RowReport {
   RowReport(SourceNames names, bool skip_bad_rows, Log log)
       : names_(std::move(names)), skip_bad_rows_(skip_bad_rows), log_(log ? std::move(log) : log_nothing) {}
 
-  /// The file that places refer to from now on.
-  void enter_file(std::int64_t file) { file_ = file; }
-
   /// "FILE: line 3".
-  std::string locate(RowPlace place) const { return cat(names_.of(file_), ": ", place.text()); }
+  std::string locate(RowPlace place) const { return cat(names_.of(place.file), ": ", place.text()); }
 
   /// A malformed row, which stops the run unless such rows are skipped.
   void refuse(RowPlace place, std::string_view cause) {
@@ -77,21 +75,18 @@ class RowReport {
 
   /// Something about a row that is kept. `kind` completes "7 more rows ...".
   void note(const std::string& kind, RowPlace place, std::string_view text) {
-    if (++counts_[kind] <= listed_per_kind) say_of_file(cat(place.text(), ": ", text));
+    if (++counts_[kind] <= listed_per_kind) say(cat(place.text(), ": ", text), place.file);
   }
 
-  /// A source's only file is left to `finish`.
-  void note_empty_file() {
-    if (names_.files.size() > 1) say_of_file("holds no rows");
+  void say(std::string_view text, std::int64_t file = whole_source) {
+    messages_.push_back({file, std::string(text)});
+    log_(messages_.back().with(names_));
   }
-
-  void say_of_file(std::string_view text) { send({file_, std::string(text)}); }
-  void say(std::string_view text) { send({SourceNames::whole, std::string(text)}); }
 
   /// A place, for a message about the whole source.
   std::string where(RowPlace place) const {
     if (names_.files.size() < 2) return place.text();
-    return cat(place.text(), " of ", std::filesystem::path(names_.of(file_)).filename().string());
+    return cat(place.text(), " of ", std::filesystem::path(names_.of(place.file)).filename().string());
   }
 
   /// Sums up. Throws if no row is left.
@@ -111,15 +106,9 @@ class RowReport {
   const std::vector<SourceMessage>& messages() const { return messages_; }
 
  private:
-  void send(SourceMessage message) {
-    log_(message.with(names_));
-    messages_.push_back(std::move(message));
-  }
-
   SourceNames names_;
   bool skip_bad_rows_;
   Log log_;
-  std::int64_t file_ = SourceNames::whole;
   std::map<std::string, std::int64_t> counts_, dropped_;
   std::string first_loss_;
   std::vector<SourceMessage> messages_;

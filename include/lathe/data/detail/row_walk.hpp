@@ -44,18 +44,60 @@ class MemoryRecords final : public RecordReader {
   std::int64_t taken_ = 0;
 };
 
-/// Enough to keep every thread busy, and small enough that a corpus of any size takes little memory.
-inline std::vector<Record> next_chunk(RecordReader& reader) {
-  constexpr std::size_t most_records = 1 << 13, most_bytes = 8 << 20;
-  std::vector<Record> chunk;
-  for (std::size_t bytes = 0; chunk.size() < most_records && bytes < most_bytes;) {
-    std::optional<Record> record = reader.next();
-    if (!record) break;
-    bytes += record->text.size();
-    chunk.push_back(*std::move(record));
+/// A record with the reader that parses it or, with no reader, the end of a file.
+struct WalkStep {
+  std::shared_ptr<const RecordReader> reader{};
+  Record record{};
+};
+
+/// Reads a source's files one after another. It borrows its arguments.
+class SourceReader {
+ public:
+  SourceReader(const Source& source, RowReport& report, Answers answers)
+      : source_(source), report_(report), answers_(answers) {
+    if (source.rows) reader_ = std::make_shared<MemoryRecords>(*source.rows);
   }
-  return chunk;
-}
+
+  /// Enough to keep every thread busy, even in a folder of small files, and so little that a corpus of any
+  /// size takes little memory. Empty at the end.
+  std::vector<WalkStep> next_chunk() {
+    constexpr std::size_t most_records = 1 << 13, most_bytes = 8 << 20, most_files = 64;
+    std::vector<WalkStep> chunk;
+    for (std::size_t bytes = 0, files = 0; chunk.size() < most_records && bytes < most_bytes &&
+                                           files < most_files && (reader_ || open_next());) {
+      if (std::optional<Record> record = reader_->next()) {
+        bytes += record->text.size();
+        record->place.file = file_;
+        chunk.push_back({reader_, *std::move(record)});
+        is_empty_ = false;
+        continue;
+      }
+      if (is_empty_ && source_.files.size() > 1) report_.say("holds no rows", file_);
+      chunk.emplace_back();
+      reader_.reset();
+      ++files;
+    }
+    return chunk;
+  }
+
+ private:
+  bool open_next() {
+    if (file_ + 1 == std::ssize(source_.files)) return false;
+    const SourceFile& file = source_.files[++file_];
+    file.start_reading();
+    const auto say = [&report = report_, index = file_](std::string_view text) { report.say(text, index); };
+    reader_ = open_records(file.path, source_.options, say, answers_);
+    is_empty_ = true;
+    return true;
+  }
+
+  const Source& source_;
+  RowReport& report_;
+  Answers answers_;
+  std::shared_ptr<RecordReader> reader_;
+  std::int64_t file_ = whole_source;
+  bool is_empty_ = true;
+};
 
 struct BadRow {
   std::string cause;
@@ -73,59 +115,44 @@ std::variant<std::invoke_result_t<Work>, BadRow> result_or_bad_row(const Work& w
   }
 }
 
-/// Returns false if the visitor has had enough.
-template <class Visitor>
-bool walk_records(RecordReader& reader, RowReport& report, Visitor& visitor) {
-  using Prepared = decltype(visitor.prepare(std::declval<RowContent>(), RowPlace{}));
-  using Outcome = std::variant<Prepared, BadRow>;
-  std::vector<Record> chunk = next_chunk(reader);
-  if (chunk.empty()) report.note_empty_file();
-  for (; !chunk.empty(); chunk = next_chunk(reader)) {
-    std::vector<std::vector<Outcome>> outcomes(chunk.size());
-    for_each_index_in_parallel(std::ssize(chunk), [&](std::int64_t i) {
-      auto rows = result_or_bad_row([&] { return reader.rows_of(chunk[i]); });
-      if (auto* bad = std::get_if<BadRow>(&rows)) {
-        outcomes[i].emplace_back(std::move(*bad));
-        return;
-      }
-      for (RowContent& row : std::get<0>(rows)) {
-        outcomes[i].push_back(result_or_bad_row(
-            [&] { return std::as_const(visitor).prepare(std::move(row), chunk[i].place); }));
-      }
-    });
-    for (std::size_t i = 0; i < chunk.size(); ++i) {
-      for (Outcome& outcome : outcomes[i]) {
-        if (const auto* bad = std::get_if<BadRow>(&outcome)) {
-          report.refuse(chunk[i].place, bad->cause);
-        } else if (!visitor.take(std::get<0>(std::move(outcome)), chunk[i].place)) {
-          return false;
-        }
-      }
-    }
-  }
-  return true;
-}
-
 /// `visitor.prepare(row, place)` runs on many threads, and throws an InputError with the cause of a bad row.
 /// `visitor.take(prepared, place)` gets its results in order, and returns whether to go on.
 /// `visitor.end_file()`, if there is one, follows each file's last row.
 template <class Visitor>
 void walk_rows(const Source& source, RowReport& report, Visitor& visitor,
                Answers answers = Answers::required) {
-  const auto walk = [&](RecordReader& reader) {
-    if (!walk_records(reader, report, visitor)) return false;
-    if constexpr (requires { visitor.end_file(); }) visitor.end_file();
-    return true;
+  using Outcome = std::variant<decltype(visitor.prepare(std::declval<RowContent>(), RowPlace{})), BadRow>;
+  const auto prepare = [&visitor = std::as_const(visitor)](const WalkStep& step) {
+    std::vector<Outcome> outcomes;
+    auto rows = result_or_bad_row([&] { return step.reader->rows_of(step.record); });
+    if (auto* bad = std::get_if<BadRow>(&rows)) {
+      outcomes.emplace_back(std::move(*bad));
+      return outcomes;
+    }
+    for (RowContent& row : std::get<0>(rows))
+      outcomes.push_back(
+          result_or_bad_row([&] { return visitor.prepare(std::move(row), step.record.place); }));
+    return outcomes;
   };
-  if (source.rows) {
-    MemoryRecords reader(*source.rows);
-    walk(reader);
-  }
-  const Log say_of_file = [&](std::string_view text) { report.say_of_file(text); };
-  for (std::int64_t index = 0; const SourceFile& file : source.files) {
-    report.enter_file(index++);
-    file.start_reading();
-    if (!walk(*open_records(file.path, source.options, say_of_file, answers))) return;
+
+  SourceReader reader(source, report, answers);
+  for (auto chunk = reader.next_chunk(); !chunk.empty(); chunk = reader.next_chunk()) {
+    std::vector<std::vector<Outcome>> outcomes(chunk.size());
+    for_each_index_in_parallel(std::ssize(chunk), [&](std::int64_t i) {
+      if (chunk[i].reader) outcomes[i] = prepare(chunk[i]);
+    });
+    for (std::size_t i = 0; i < chunk.size(); ++i) {
+      for (Outcome& outcome : outcomes[i]) {
+        if (const auto* bad = std::get_if<BadRow>(&outcome)) {
+          report.refuse(chunk[i].record.place, bad->cause);
+        } else if (!visitor.take(std::get<0>(std::move(outcome)), chunk[i].record.place)) {
+          return;
+        }
+      }
+      if constexpr (requires { visitor.end_file(); }) {
+        if (!chunk[i].reader) visitor.end_file();
+      }
+    }
   }
 }
 

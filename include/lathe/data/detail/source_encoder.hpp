@@ -46,7 +46,7 @@ class SourceEncoder {
   EncodedRow prepare(RowContent row, RowPlace place) const {
     if (encoder_.text == nullptr && !std::holds_alternative<Example>(row)) {
       throw FaultOfAllRows(cat(report_.locate(place), ": holds text, but the model has no tokenizer.json; ",
-                               "add one, or give rows of input_ids and labels"));
+                               missing_tokenizer_advice));
     }
     return encoder_(std::move(row));
   }

@@ -15,6 +15,7 @@
 #include <lathe/data/detail/source.hpp>
 #include <lathe/data/detail/token_store.hpp>
 #include <lathe/data/encode_rules.hpp>
+#include <lathe/data/readers/format.hpp>
 #include <lathe/io/detail/hub_settings.hpp>
 #include <lathe/text/codec.hpp>
 
@@ -63,10 +64,10 @@ class CacheEntry {
     KnownHashes hashes(folder / (hash_text(fs::absolute(source.name).string()) + ".hashes.json"));
     std::string key = token_settings(source.options, rules, text).dump();
     for (std::size_t i = 0; i < source.files.size(); ++i) {
-      const std::string name = source.files[i].path.filename().string();
-      const std::string extensions =
-          name.substr(std::min(name.find('.'), name.size()));  // they name a format
-      key += cat('\0', hashes.of(source.files[i].path, entry.stamps_[i]), extensions);
+      const fs::path& file = source.files[i].path;
+      const std::optional<DataFormat> format = format_by_name(file);
+      key += cat('\0', hashes.of(file, entry.stamps_[i]), format ? static_cast<int>(*format) : -1);
+      if (source.files.size() > 1) key += file.filename().string();  // a message may then hold it
     }
     if (can_write_in(folder)) hashes.save();
     entry.path_ = folder / (hash_text(key) + ".tokens");

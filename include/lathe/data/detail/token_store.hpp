@@ -65,8 +65,13 @@ class TokenStore {
       if (std::uint64_t{run.begin} + run.length > entry.tokens) refuse_damage();
       std::fill_n(row.labels.begin() + run.begin, run.length, run.label);
     }
-    release_pages_now_and_then();
+    if (++reads_ % rows_between_releases == 0) release_pages();
     return row;
+  }
+
+  /// What has been read would otherwise count as the process's memory, more with every step.
+  void release_pages() const {
+    if (mapped_) mapped_->release_pages();
   }
 
  private:
@@ -103,11 +108,7 @@ class TokenStore {
     return entry;
   }
 
-  /// Else the process would seem to grow with every step.
-  void release_pages_now_and_then() const {
-    constexpr std::uint32_t rows_between_releases = 64;
-    if (mapped_ && ++reads_ % rows_between_releases == 0) mapped_->release_pages();
-  }
+  static constexpr std::uint32_t rows_between_releases = 64;
 
   std::string held_;
   std::optional<MappedFile> mapped_;

@@ -61,9 +61,9 @@ inline void describe_batches(const Examples& rows, const Sampler& sampler, const
             " tokens"));
   }
   if (options.step_rows) {
-    log(cat("a step takes ", sampler.step_size(), ' ', item, ": ",
-            ceil_div(sampler.step_size(), std::min(options.batch_rows, sampler.step_size())),
-            " accumulation steps of up to ", std::min(options.batch_rows, sampler.step_size())));
+    const Index batch = std::min(options.batch_rows, sampler.step_size());
+    log(cat("a step takes ", sampler.step_size(), ' ', item, ": batch size ", batch, ", accumulation ",
+            ceil_div(sampler.step_size(), batch)));
   }
   if (parts_of(rows).size() < 2) return;
   const std::vector<double> laps = sampler.laps_per_epoch();

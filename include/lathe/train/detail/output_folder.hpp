@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <set>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 #include <lathe/core/error.hpp>
@@ -22,6 +23,19 @@ inline void require_free_folder(const fs::path& folder, bool overwrite) {
   if (!overwrite && !fs::is_empty(folder, error)) {
     throw InputError(cat(folder.string(),
                          ": the output folder is not empty; choose another, or pass --overwrite-output-dir"));
+  }
+}
+
+inline constexpr std::string_view checkpoint_prefix = "checkpoint-";
+
+/// Those of an earlier run would be mixed with the new ones, and one of them may be what this run loaded.
+inline void require_no_checkpoints(const fs::path& folder) {
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
+    if (!entry.path().filename().string().starts_with(checkpoint_prefix)) continue;
+    throw InputError(cat(entry.path().string(),
+                         ": is of an earlier run, and save_steps would mix new ones with it; ",
+                         "move the checkpoints away, or choose another output folder"));
   }
 }
 

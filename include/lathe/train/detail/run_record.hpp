@@ -59,7 +59,6 @@ inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, 
   add_settings(all, options);
   if (recipe.lora) add_settings(all, *recipe.lora);
   all["learning_rate"] = peak_learning_rate(options, recipe.lora.has_value());
-  all["gradient_accumulation_steps"] = accumulation_steps(options);
   all["max_length"] = max_length_for(options, max_positions);
   all["micro_batch_tokens"] = choices.micro_batch_tokens.value;
   all["recompute"] = setting_json(choices.recompute.value);

@@ -80,7 +80,7 @@ class TrainingLoop {
         choices_(choices),
         rates_(rates),
         batching_(options, rows.max_length),
-        sampler_(rows.trained, batching_.sampler),
+        sampler_(rows.sampler.value()),
         schedule_(schedule_for(options, sampler_.steps_per_epoch())),
         peak_rate_(peak_learning_rate(options, model.lora().has_value())),
         frozen_(model.network(), options.freeze),
@@ -107,7 +107,7 @@ class TrainingLoop {
   const Choices& choices_;
   FlopRates rates_;
   Batching batching_;
-  Sampler sampler_;
+  const Sampler& sampler_;
   Schedule schedule_;
   double peak_rate_;
   FrozenForARun<B> frozen_;
@@ -120,6 +120,8 @@ template <Backend B>
 TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& report) {
   options_.log(describe_run(model_, rows_.trained.size(), schedule_));
   describe_batches(rows_.trained, sampler_, batching_, options_.log);
+  if (options_.save_steps > schedule_.total_steps)
+    options_.log(cat("save_steps is ", options_.save_steps, ", so only the run's result is saved"));
   for (const std::string& prompt : options_.sample_prompts)
     model_.generate(prompt, {.max_new_tokens = 1});  // a prompt is refused now, or never
   const double peak_flops = model_.backend().peak_flops();

@@ -45,11 +45,10 @@ inline RowSizes worst_case(const std::vector<RowSizes>& seen, const Examples& ex
 }
 
 /// The run's first steps, which are all of a short one's. So a plan takes no longer for a large corpus.
-inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Batching& batching,
+inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Sampler& sampler,
                                            TrainOptions options) {
   options.log = log_nothing;
-  const Sampler sampler(examples, batching.sampler);
-  const bool is_packed = batching.sampler.pack_tokens.has_value();
+  const bool is_packed = packs_rows(options);
   const Index enough_rows =
       is_packed || options.group_by_length ? 1 << 13 : 1 << 16;  // those cost more to find
   const Index total_steps = schedule_for(options, sampler.steps_per_epoch()).total_steps;
@@ -62,6 +61,7 @@ inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Batch
                              static_cast<double>(sampler.steps_per_epoch());
   if (std::ssize(steps) < total_steps && !saw_every_row)
     steps.push_back(worst_case(steps, examples, is_packed));
+  release_pages(examples);
   return steps;
 }
 
@@ -71,6 +71,7 @@ inline std::vector<RowSizes> groups_to_plan(const Examples& examples) {
   for (Index first = 0; first < std::min(examples.size(), enough_rows); first += evaluation_group_rows)
     groups.push_back(sizes_of(examples, evaluation_group(examples, first)));
   if (examples.size() > enough_rows) groups.push_back(worst_case(groups, examples, false));
+  release_pages(examples);
   return groups;
 }
 
