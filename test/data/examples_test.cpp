@@ -136,7 +136,7 @@ TEST(Mixing, NestsAndLeavesNoSourceOut) {
 }
 
 TEST(Packing, HoldsEveryRowOnceWithinTheBudgetAndWastesLittle) {
-  for (const auto [count, budget] : {std::pair{1, 100}, {700, 100}, {1500, 1000}, {300, 100'000}}) {
+  for (const auto& [count, budget] : {std::pair{1, 100}, {700, 100}, {1500, 1000}, {300, 100'000}}) {
     const Rows lengths = random_lengths(count, 60, count);
     const Sampler sampler(encode(rows_of_lengths(lengths), {}), {.seed = 3, .pack_tokens = budget});
     const std::vector<Rows> packs = epoch_of(sampler, 1);

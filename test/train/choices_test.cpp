@@ -286,7 +286,7 @@ TEST(Auto, NeverChangesWhatIsFixedAndMoreMemoryNeverHurts) {
 }
 
 std::vector<detail::RowIds> passes(const std::vector<Index>& lengths, detail::PassLimits limits) {
-  std::vector<detail::RowSize> sizes;
+  detail::RowSizes sizes;
   sizes.reserve(lengths.size());
   for (const Index length : lengths) sizes.push_back({length, 1});
   std::vector<detail::RowIds> all;

@@ -40,7 +40,7 @@ struct AttentionReference {
     while (all < spec.heads) all *= 2;
     std::vector<Index> numbers(all);
     std::iota(numbers.begin(), numbers.end(), 1);
-    if (all != spec.heads) std::ranges::sort(numbers, {}, [](Index k) { return std::pair(k % 2, k); });
+    if (all != spec.heads) std::ranges::sort(numbers, {}, [](Index n) { return std::pair(n % 2, n); });
     return spec.alibi_bias_max == 0 ? 0 : std::pow(2, -double{spec.alibi_bias_max} * numbers[head] / all);
   }
 
