@@ -22,6 +22,7 @@ MIB = 1 << 20
 class Run:
     seconds_to_start: float = 0
     anonymous_bytes: int = 0
+    while_tokenising: int = 0  # the model, which loads later, would hide it
 
 
 def write_corpus(path: Path, lines: list[str], size: int) -> None:
@@ -59,6 +60,8 @@ def train(program: Path, model: str, data: Path, flags: list[str]) -> Run:
         watcher.start()
         for line in process.stderr or []:
             said.append(line)
+            if " tokens are kept in " in line:
+                run.while_tokenising = run.anonymous_bytes
             if line.startswith("training "):
                 run.seconds_to_start = time.monotonic() - start
         watcher.join()
@@ -80,10 +83,12 @@ def main() -> None:
         small, large = Path(folder, "small.txt"), Path(folder, "large.txt")
         write_corpus(small, lines, 100_000)
         write_corpus(large, lines, int(options.gigabytes * 1e9))
-        print("| Data | Seconds to the first step | Peak anonymous MiB |\n| --- | ---: | ---: |")
+        print("| Data | Seconds to the first step | Anonymous MiB while tokenising | In the whole run |")
+        print("| --- | ---: | ---: | ---: |")
         for name, data in (("small", small), ("large, first run", large), ("large, second run", large)):
             run = train(options.program, options.model, data, flags)
-            print(f"| {name} | {run.seconds_to_start:.1f} | {run.anonymous_bytes / MIB:.0f} |", flush=True)
+            sizes = f"{run.while_tokenising / MIB:.0f} | {run.anonymous_bytes / MIB:.0f}"
+            print(f"| {name} | {run.seconds_to_start:.1f} | {sizes} |", flush=True)
 
 
 if __name__ == "__main__":

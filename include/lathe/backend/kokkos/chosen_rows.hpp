@@ -102,12 +102,7 @@ HeadGradients<DenseTensor> head_backward_to_chosen(const E& engine, const DenseT
   HeadGradients<DenseTensor> d{.x = empty_like(engine, x),
                                .weight = sums_for_chosen(engine, chosen, x.cols(), std::move(addend))};
   const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {
-    const GemmTerm to_x{d_logits, matrix_of(weight), weight.rows()};
-    engine.gemm({.rows = rows,
-                 .cols = x.cols(),
-                 .terms = {&to_x, 1},
-                 .out = output_to(d.x).from(first, 0),
-                 .label = "lathe::head_to_input"});
+    head_chunk_to_input(engine, d_logits, weight, d.x, first, rows);
     const DenseTensor picked = empty<float>(engine, {rows, d.weight.rows()});
     launch_as(engine, d_logits.element, "lathe::pick_columns", extent_of(picked), [&]<class T>(T) {
       return PickColumns<T>{picked.data<float>(), reinterpret_cast<const T*>(d_logits.data),

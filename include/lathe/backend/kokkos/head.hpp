@@ -58,6 +58,18 @@ struct SoftmaxAtTarget {
   }
 };
 
+/// Writes rows [first, first + rows) of d_x (N, C).
+template <KernelEngine E>
+void head_chunk_to_input(const E& engine, const MatrixRef& d_logits, const DenseTensor& weight,
+                         const DenseTensor& d_x, Index first, Index rows) {
+  const GemmTerm to_x{d_logits, matrix_of(weight), weight.rows()};
+  engine.gemm({.rows = rows,
+               .cols = d_x.cols(),
+               .terms = {&to_x, 1},
+               .out = output_to(d_x).from(first, 0),
+               .label = "lathe::head_to_input"});
+}
+
 /// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, d_logits)` after each chunk.
 template <KernelEngine E, class Use>
 DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const DenseTensor& weight,
@@ -114,12 +126,7 @@ HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, 
     d.weight = x.rows() == 0 ? d_weight : room_for_sum(engine, d_weight, Element::f32, weight.shape());
   }
   const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {
-    const GemmTerm to_x{d_logits, matrix_of(weight), weight.rows()};
-    engine.gemm({.rows = rows,
-                 .cols = x.cols(),
-                 .terms = {&to_x, 1},
-                 .out = output_to(d.x).from(first, 0),
-                 .label = "lathe::head_to_input"});
+    head_chunk_to_input(engine, d_logits, weight, d.x, first, rows);
     if (!trains_weight) return;
     const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
     engine.gemm({.rows = weight.rows(),
