@@ -29,7 +29,9 @@ class Lathe:
             options.setdefault("precision", "fp32")  # as PyTorch's is, whatever this CPU would choose
         for name, value in options.items():
             arguments.append("--" + name.replace("_", "-"))
-            if value is not True:
+            if isinstance(value, tuple):
+                arguments.extend(value)
+            elif value is not True:
                 arguments.append(str(self.write_rows(value) if isinstance(value, list) else value))
         result = subprocess.run(arguments, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stderr

@@ -70,7 +70,9 @@ def test_a_model_from_scratch_loads(lathe, family, tmp_path, assert_close):
 def test_an_adapter_with_added_tokens_loads_in_peft(lathe, name, assert_close):
     base, rows = FIXTURES / "models" / name, read_rows("new-tokens.jsonl")
 
-    output, _ = lathe.train(model=base, data=rows, method="lora", add_tokens="<call>,</call>", **TRAINING)
+    output, _ = lathe.train(
+        model=base, data=rows, method="lora", add_tokens=("<call>", "</call>"), **TRAINING
+    )
 
     assert AutoTokenizer.from_pretrained(output).encode("<call></call>") == [331, 332]
     saved = AutoPeftModelForCausalLM.from_pretrained(output, dtype=torch.float32).eval()
