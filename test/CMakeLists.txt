@@ -3,41 +3,56 @@ include(GoogleTest)
 
 add_custom_target(lathe_tests)
 
-# One program for each file: text/tokenizer_test.cpp is the target text_tokenizer_test.
+# A folder's tests are one program, compiled as one unit: most of a test file's cost is the headers that all of
+# them include. text/tokenizer_test.cpp is part of text_tests, so it keeps its names in a namespace of its own.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *_test.cpp)
-if(NOT TARGET lathe::onednn)
-  list(FILTER sources EXCLUDE REGEX "^onednn/")
-endif()
-if(NOT TARGET lathe::parquet)
-  list(FILTER sources EXCLUDE REGEX "parquet_test")
-endif()
+set(groups)
 foreach(source IN LISTS sources)
-  string(REGEX REPLACE "\\.cpp$" "" name "${source}")
-  string(REPLACE "/" "_" name "${name}")
-  add_executable(${name} "${source}")
+  string(REGEX MATCH "^[^/]+" group "${source}")
+  if(source MATCHES "parquet_test")  # the other tests need a program that refuses Parquet
+    set(group parquet)
+  elseif(group MATCHES "^(autograd|optim)$")  # they compile the same kernels
+    set(group backend)
+  elseif(group MATCHES "^(core|policy)$")
+    set(group io)
+  endif()
+  if(group MATCHES "^(onednn|parquet)$" AND NOT TARGET lathe::${group})
+    continue()
+  endif()
+  list(APPEND groups ${group})
+  string(APPEND includes_of_${group} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+endforeach()
+list(REMOVE_DUPLICATES groups)
+
+set(units)
+foreach(group IN LISTS groups)
+  set(name ${group}_tests)
+  set(unit "${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp")
+  file(CONFIGURE OUTPUT "${unit}" CONTENT "${includes_of_${group}}")
+  string(APPEND units "${unit}\n")
+  add_executable(${name} "${unit}")
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE LATHE_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_link_libraries(${name} PRIVATE lathe_program GTest::gmock GTest::gmock_main)
-  if(source MATCHES "^(train|model)/")
+  if(group MATCHES "^(train|model)$")
     target_link_libraries(${name} PRIVATE lathe_instantiations)
-  elseif(source MATCHES "^onednn/")  # never lathe_instantiations, which may be compiled without oneDNN
-    target_link_libraries(${name} PRIVATE lathe::onednn)
-  elseif(source MATCHES "parquet_test")
-    target_link_libraries(${name} PRIVATE lathe::parquet)
+  elseif(group MATCHES "^(onednn|parquet)$")  # never lathe_instantiations, which may be compiled without oneDNN
+    target_link_libraries(${name} PRIVATE lathe::${group})
   endif()
   # Optimising a test costs more time than it saves, unless it compiles kernels or reads much text.
-  if(source MATCHES "^(train|model|cli|io|policy|core)/")
+  if(group MATCHES "^(train|model|cli|io|parquet)$")
     target_compile_options(${name} PRIVATE -O0)
-  elseif(source MATCHES "^(text|data)/")
+  elseif(group MATCHES "^(text|data)$")
     target_compile_options(${name} PRIVATE -Og)
   endif()
   gtest_discover_tests(${name} NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
   add_dependencies(lathe_tests ${name})
 endforeach()
+file(CONFIGURE OUTPUT units.txt CONTENT "${units}")  # for tools/lint
 
-target_compile_definitions(cli_command_test PRIVATE LATHE_COMMAND="$<TARGET_FILE:lathe_cli>"
-                                                    LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>")
-add_dependencies(cli_command_test lathe_cli fine_tune)
+target_compile_definitions(cli_tests PRIVATE LATHE_COMMAND="$<TARGET_FILE:lathe_cli>"
+                                             LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>")
+add_dependencies(cli_tests lathe_cli fine_tune)
 
 # The sanitizer build runs the example on a tiny model only, and would spend minutes optimising its kernels.
 target_compile_options(fine_tune PRIVATE $<$<CONFIG:Debug>:-O0>)

@@ -15,7 +15,7 @@
 #include "backend/conformance/suite.hpp"
 #include "support/runtime.hpp"
 
-namespace lathe::test {
+namespace lathe::test::cpu_test {
 namespace {
 
 using detail::CpuEngine;
@@ -164,4 +164,4 @@ TEST(CpuEngine, ReachesTheLastRowOfATableOfOver2To31Elements) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::cpu_test

@@ -16,7 +16,7 @@
 #include <lathe/backend/meta/engine.hpp>
 #include <lathe/core/random.hpp>
 
-namespace lathe::detail {
+namespace lathe::detail::parts_test {
 namespace {
 
 /// The largest `error(x)` over every 1009th float from `low` to `high`, which are not negative.
@@ -151,4 +151,4 @@ TEST(Meta, CountsOnlyTheScoresThatAttentionSees) {
 }
 
 }  // namespace
-}  // namespace lathe::detail
+}  // namespace lathe::detail::parts_test

@@ -10,7 +10,7 @@
 #include <lathe/core/scalar.hpp>
 #include <lathe/core/suggest.hpp>
 
-namespace lathe {
+namespace lathe::core_test {
 namespace {
 
 template <class Half>
@@ -74,4 +74,4 @@ TEST(NearestName, FindsTheMisspeltName) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::core_test

@@ -25,7 +25,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe {
+namespace lathe::encode_test {
 namespace {
 
 using namespace std::string_literals;
@@ -719,4 +719,4 @@ TEST_F(PublicCases, SmolLm2OnGsm8kEqualsTransformers) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::encode_test

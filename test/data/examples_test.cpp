@@ -19,7 +19,7 @@
 #include "data/helpers.hpp"
 #include "support/errors.hpp"
 
-namespace lathe {
+namespace lathe::examples_test {
 namespace {
 
 using test::refuses_with;
@@ -323,4 +323,4 @@ TEST(CacheFormat, Version1Opens) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::examples_test

@@ -12,7 +12,7 @@
 
 #include "support/errors.hpp"
 
-namespace lathe {
+namespace lathe::sampler_test {
 namespace {
 
 using testing::ElementsAre;
@@ -87,4 +87,4 @@ TEST(Collate, ShiftsLabelsWithinEachRow) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::sampler_test

@@ -17,7 +17,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe::test {
+namespace lathe::test::files_test {
 namespace {
 
 using testing::AllOf;
@@ -251,4 +251,4 @@ TEST(JsonFields, NamesTheKeyAndWhatItMustBe) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::files_test

@@ -13,7 +13,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe::test {
+namespace lathe::test::hub_test {
 namespace {
 
 using testing::AllOf;
@@ -361,4 +361,4 @@ TEST(RealHub, ServesGpt2) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::hub_test

@@ -12,7 +12,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe::test {
+namespace lathe::test::safetensors_test {
 namespace {
 
 using detail::cat;
@@ -258,4 +258,4 @@ TEST_F(ModelFolder, SaysWhyThereAreNoWeights) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::safetensors_test

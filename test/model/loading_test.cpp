@@ -6,7 +6,7 @@
 #include "support/errors.hpp"
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::loading_test {
 namespace {
 
 class Loading : public testing::Test {
@@ -455,4 +455,4 @@ TEST_F(LoadingByName, TakesTheWeightsOfTheConfigsCommitThoughTheBranchMoves) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::loading_test

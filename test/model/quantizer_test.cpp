@@ -14,7 +14,7 @@
 #include "model/raw_tensors.hpp"
 #include "support/files.hpp"
 
-namespace lathe::test {
+namespace lathe::test::quantizer_test {
 namespace {
 
 using detail::QuantizedBytes;
@@ -158,4 +158,4 @@ TEST(TransposedPieces, CoverAMatrixOfSeveralBands) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::quantizer_test

@@ -6,7 +6,7 @@
 #include "model/new_tokens.hpp"
 #include "model/probes.hpp"
 
-namespace lathe::test {
+namespace lathe::test::reference_test {
 namespace {
 
 class TinyModel : public testing::TestWithParam<const char*> {
@@ -137,4 +137,4 @@ TEST_P(HubModel, HasTheLossAndTheTokensOfTransformers) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::reference_test

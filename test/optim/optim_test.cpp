@@ -10,7 +10,7 @@
 
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::optim_test {
 namespace {
 
 void take_good_steps(LossScale& scale, int count) {
@@ -157,4 +157,4 @@ TEST(PeakRates, RefusesWhatIsMalformedOrHasNoEffect) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::optim_test

@@ -8,7 +8,7 @@
 
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::table_test {
 namespace {
 
 using testing::ElementsAre;
@@ -48,4 +48,4 @@ TEST(WithPolicies, NamesWhatWasAskedAndWhatThereIs) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::table_test

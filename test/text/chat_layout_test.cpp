@@ -14,7 +14,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe::detail {
+namespace lathe::detail::chat_layout_test {
 namespace {
 
 using test::refuses_with;
@@ -220,4 +220,4 @@ TEST(ChatLayout, BoundsTheWorkForOneChat) {
 }
 
 }  // namespace
-}  // namespace lathe::detail
+}  // namespace lathe::detail::chat_layout_test

@@ -15,7 +15,7 @@
 #include "support/errors.hpp"
 #include "support/files.hpp"
 
-namespace lathe {
+namespace lathe::chat_template_test {
 namespace {
 
 using test::refuses_with;
@@ -289,4 +289,4 @@ TEST(ChatTemplate, OddArgumentsGiveAResultOrAnInputError) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::chat_template_test

@@ -16,7 +16,7 @@
 #include "support/files.hpp"
 #include "text/tokenizer_support.hpp"
 
-namespace lathe {
+namespace lathe::codec_test {
 namespace {
 
 using test::dialogue;
@@ -362,4 +362,4 @@ TEST(ModelTextProperty, PiecesHaveTheIdsOfTheWholeText) {
 }
 
 }  // namespace
-}  // namespace lathe
+}  // namespace lathe::codec_test

@@ -22,7 +22,7 @@
 #include "text/gguf_vocabulary.hpp"
 #include "text/tokenizer_support.hpp"
 
-namespace lathe::test {
+namespace lathe::test::tokenizer_reference_test {
 namespace {
 
 using Texts = std::vector<std::string>;
@@ -267,4 +267,4 @@ TEST(BpeTrainer, RefusesWhatCannotGiveATokenizer) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::tokenizer_reference_test

@@ -13,7 +13,7 @@
 #include "support/files.hpp"
 #include "text/tokenizer_support.hpp"
 
-namespace lathe::test {
+namespace lathe::test::tokenizer_test {
 namespace {
 
 using testing::Contains;
@@ -313,4 +313,4 @@ TEST(TokenizerProperty, ADamagedFileWorksOrIsRefused) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::tokenizer_test

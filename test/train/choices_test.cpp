@@ -10,7 +10,7 @@
 #include "support/errors.hpp"
 #include "support/mock_host.hpp"
 
-namespace lathe::test {
+namespace lathe::test::choices_test {
 namespace {
 
 using detail::decide;
@@ -325,4 +325,4 @@ TEST(Passes, HoldEveryRowOnceAndKeepTheLimits) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::choices_test

@@ -13,7 +13,7 @@
 #include "train/generate/exact_match.hpp"
 #include "train/generate/sampling.hpp"
 
-namespace lathe::test {
+namespace lathe::test::generate_test {
 namespace {
 
 using testing::HasSubstr;
@@ -336,4 +336,4 @@ TEST(GenerateBatch, ItsRehearsalGivesItsPeak) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::generate_test

@@ -4,7 +4,7 @@
 #include "support/errors.hpp"
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::loss_test {
 namespace {
 
 /// The loss and gradients of the eight uneven rows, in micro-batches of `batch_rows`.
@@ -146,4 +146,4 @@ TEST(Targets, AModelOverfittedOnTheCleanCaseStopsAtItsEndOfTurn) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::loss_test

@@ -6,7 +6,7 @@
 #include "support/mock_host.hpp"
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::plan_test {
 namespace {
 
 using testing::HasSubstr;
@@ -370,4 +370,4 @@ TEST(Meta, NeitherLogitsNorScoresAreEverWhole) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::plan_test

@@ -11,7 +11,7 @@
 
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::precision_test {
 namespace {
 
 using testing::Each;
@@ -352,4 +352,4 @@ TEST(LossScaling, AnOverflowSkipsTheStepAndLowersTheScale) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::precision_test

@@ -4,7 +4,7 @@
 #include "support/errors.hpp"
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::trainer_test {
 namespace {
 
 using testing::HasSubstr;
@@ -348,4 +348,4 @@ TEST(Memory, ASteadyStepAsksForNothingNew) {
 }
 
 }  // namespace
-}  // namespace lathe::test
+}  // namespace lathe::test::trainer_test
