@@ -11,7 +11,7 @@ foreach(source IN LISTS sources)
   string(REGEX MATCH "^[^/]+" group "${source}")
   if(source MATCHES "parquet_test")  # the other tests need a program that refuses Parquet
     set(group parquet)
-  elseif(group MATCHES "^(autograd|optim)$")  # they compile the same kernels
+  elseif(group STREQUAL optim)  # it compiles the same kernels
     set(group backend)
   elseif(group MATCHES "^(core|policy)$")
     set(group io)

@@ -12,7 +12,7 @@
 #include <lathe/autograd/pass.hpp>
 #include <lathe/backend/select.hpp>
 
-namespace lathe::test::gradients_test {
+namespace lathe::test {
 
 using Engine = BackendFor<Cpu, fp32>;
 using Tensor = Engine::Tensor;
@@ -123,4 +123,4 @@ inline testing::AssertionResult has_right_gradients(const std::vector<Input>& in
   return testing::AssertionSuccess();
 }
 
-}  // namespace lathe::test::gradients_test
+}  // namespace lathe::test

@@ -18,7 +18,7 @@
 
 #include "autograd/gradient_check.hpp"
 
-namespace lathe::test::gradients_test {
+namespace lathe::test {
 namespace {
 
 using testing::FloatNear;
@@ -466,7 +466,7 @@ TEST(KvCache, GivesTheLastRowsOfAWholePass) {
 }
 
 }  // namespace
-}  // namespace lathe::test::gradients_test
+}  // namespace lathe::test
 
 // One thread: on a busy machine, waking others for each of these thousands of tiny passes takes many seconds.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): it would rightly fail the run
