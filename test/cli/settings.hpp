@@ -216,7 +216,9 @@ TEST_F(Settings, FreezeAndLearningRatesFollowParameterGroupsOfPyTorch) {
     const auto after = WeightFiles::open_file(here / "out" / file);
     EXPECT_EQ(after.names().size(), want["moved"].size());
     for (const auto& [name, moved] : want["moved"].items()) {
-      EXPECT_NEAR(distance(before, after, name), moved.get<double>(), 1e-2 * moved.get<double>()) << name;
+      // Softmax ignores the keys' bias, so its gradient is rounding alone, which AdamW scales up into steps.
+      const double share = name.ends_with("c_attn.bias") ? 5e-2 : 1e-2;
+      EXPECT_NEAR(distance(before, after, name), moved.get<double>(), share * moved.get<double>()) << name;
     }
   }
 }
