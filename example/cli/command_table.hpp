@@ -1,7 +1,6 @@
 // The commands, and the settings of each.
 #pragma once
 
-#include <array>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -82,12 +81,13 @@ class CommandTable {
       added.content = Content::path;
       added.type.replace(0, added.type.find(' '), "PATH");
     } else if (is_among({"prompt", "system", "stop", "answer_pattern", "sample_prompts", "add_tokens",
-                         "special_tokens"},
+                         "special_tokens", "run_name"},
                         name)) {
       added.content = Content::text;
     } else if (is_among({"columns", "learning_rates"}, name)) {
       added.content = Content::pairs;
     }
+    if (name == "optim") allow_transformers_optimizers(added);
     if (name == "max_memory") read_as_size(added, request_.options.max_memory);
     if (is_among({"max_memory", "micro_batch_tokens", "recompute", "threads"}, name)) allow_auto(added);
     added.group = group_;
@@ -141,12 +141,6 @@ class CommandTable {
     add("eval_data", request_.eval_data, "Rows to evaluate on, before and after");
     add("method", method_.name,
         "What trains (default: qlora with --quantization, lora with an adapter or a LoRA option, else full)");
-    add({.name = "optim",
-         .help = "The optimizer (default: adamw)",
-         .type = "adamw",
-         .take = [](const std::string& label, const std::string& word) {
-           index_among(std::array{"adamw", "adamw_torch", "adamw_torch_fused"}, label, word);
-         }});
     add_from(request_.options);
     group_ = "LoRA";
     add_from(method_.lora);

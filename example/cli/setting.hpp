@@ -110,6 +110,16 @@ inline void allow_auto(Setting& setting) {
   };
 }
 
+/// transformers names its optimizers after their implementations.
+inline void allow_transformers_optimizers(Setting& setting) {
+  setting.take = [take = setting.take](const std::string& label, const std::string& word) {
+    const std::string name = canonical(word);
+    take(label, is_among({"adamw_torch", "adamw_torch_fused"}, name) ? "adamw"
+                : name == "adamw_bnb_8bit"                           ? "adamw_8bit"
+                                                                     : word);
+  };
+}
+
 inline void read_as_size(Setting& setting, std::optional<std::int64_t>& bytes) {
   setting.type = "SIZE";
   setting.take = [&bytes](const std::string& label, const std::string& word) {

@@ -39,6 +39,7 @@ struct StepMetrics {
   bool skipped = false;                    ///< fp16's gradients overflowed, so the step changed no weight
   std::optional<Evaluation> evaluation{};  ///< after the update, if one was due
   std::vector<SampleReply> samples{};      ///< likewise
+  std::optional<Evaluation> evaluation_before{};  ///< in step 1: of the model as the run found it
 
   double tokens_per_second() const { return tokens / seconds; }
 };

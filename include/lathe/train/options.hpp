@@ -1,6 +1,7 @@
 // The settings of a run. Their table yields the command's flags and the saved settings.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -20,16 +21,31 @@
 #include <lathe/data/read_options.hpp>
 #include <lathe/io/hub_options.hpp>
 #include <lathe/nn/lora.hpp>
+#include <lathe/optim/optimizer_type.hpp>
 #include <lathe/optim/schedule.hpp>
 #include <lathe/text/train_on.hpp>
 
 namespace lathe {
 
+/// When a run saves, or evaluates.
+enum class Strategy { no, steps, epoch };
+
+constexpr std::array<std::string_view, 3> value_names(Strategy /*tag*/) { return {"no", "steps", "epoch"}; }
+
+enum class Tracker { none, tensorboard, mlflow, wandb };
+
+constexpr std::array<std::string_view, 4> value_names(Tracker /*tag*/) {
+  return {"none", "tensorboard", "mlflow", "wandb"};
+}
+
 /// Names and defaults are those of transformers, where it has them. The table below describes each.
 struct TrainOptions {
   std::filesystem::path output_dir{};
   bool overwrite_output_dir = false;
+  bool resume = false;
+  std::optional<Strategy> save_strategy{};
   Index save_steps = 0;
+  std::optional<Index> save_total_limit{};
 
   bool from_scratch = false;
   std::optional<std::string> tokenizer{};
@@ -59,6 +75,7 @@ struct TrainOptions {
   std::optional<std::filesystem::path> cache_dir{};
   std::uint64_t seed = 42;
 
+  OptimizerType optim = OptimizerType::adamw;
   double weight_decay = 0;
   double adam_beta1 = 0.9;
   double adam_beta2 = 0.999;
@@ -67,10 +84,17 @@ struct TrainOptions {
   std::optional<double> dropout{};
 
   double val_set_size = 0;
+  std::optional<Strategy> eval_strategy{};
   Index eval_steps = 0;
   std::optional<Index> per_device_eval_batch_size{};
   std::vector<std::string> sample_prompts{};
   std::optional<Index> sample_tokens{};
+  bool load_best_model_at_end = false;
+  std::optional<Index> early_stopping_patience{};
+  double early_stopping_threshold = 0;
+
+  std::vector<Tracker> report_to{};
+  std::optional<std::string> run_name{};
 
   // The plan chooses those that are not set.
   std::optional<Index> micro_batch_tokens{};
@@ -111,7 +135,10 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
   return boost::hana::make_tuple(
       LATHE_OPTION(output_dir, "Folder for the result and metrics.jsonl; it must be new or empty"),
       LATHE_OPTION(overwrite_output_dir, "Replace an earlier result in the output folder"),
-      LATHE_OPTION(save_steps, "Also save the weights every so many steps, in checkpoint-STEP"),
+      LATHE_OPTION(resume, "Go on from the output folder's newest checkpoint, or start if it has none"),
+      LATHE_OPTION(save_strategy, "When a checkpoint is saved (default: steps with save_steps, else no)"),
+      LATHE_OPTION(save_steps, "Save a checkpoint every so many steps, in checkpoint-STEP"),
+      LATHE_OPTION(save_total_limit, "Keep only so many checkpoints: the newest, and the best"),
       LATHE_OPTION(from_scratch, "Start from random weights; the model needs only its config"),
       LATHE_OPTION(tokenizer, "A tokenizer's folder or Hub name, in place of the model's own"),
       LATHE_OPTION(chat_template, "A Jinja file, in place of the model's own chat template"),
@@ -137,18 +164,26 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(skip_bad_rows, "Report a malformed row and go on without it"),
       LATHE_OPTION(cache_dir, "Folder for the tokens of large data (default: ~/.cache/lathe/tokens)"),
       LATHE_OPTION(seed, "Seed of the row order, dropout, LoRA's start and the held-out rows"),
-      LATHE_OPTION(weight_decay, "AdamW's decay; biases and norms are exempt"),
+      LATHE_OPTION(optim, "The optimizer; the others take less memory than adamw"),
+      LATHE_OPTION(weight_decay, "Decay of the weights; biases and norms are exempt"),
       LATHE_OPTION(adam_beta1, "AdamW's memory of the gradient"),
       LATHE_OPTION(adam_beta2, "AdamW's memory of the gradient's square"),
       LATHE_OPTION(adam_epsilon, "Added to AdamW's denominator"),
       LATHE_OPTION(max_grad_norm, "Clip the gradients to this norm; 0 turns clipping off"),
       LATHE_OPTION(dropout, "Replaces the dropout rates of the model's config"),
       LATHE_OPTION(val_set_size, "Rows to keep out of training, and evaluate on; below 1, their share"),
+      LATHE_OPTION(eval_strategy,
+                   "When to evaluate during the run (default: steps with eval_steps, else no)"),
       LATHE_OPTION(eval_steps, "Also evaluate every so many steps, not only before and after"),
       LATHE_OPTION(per_device_eval_batch_size,
                    "The most rows in one evaluation pass (default: as in training)"),
       LATHE_OPTION(sample_prompts, "Prompts that the model answers at each evaluation, and at the end"),
       LATHE_OPTION(sample_tokens, "The longest such answer (default: 64)"),
+      LATHE_OPTION(load_best_model_at_end, "The result is the model with the lowest held-out loss"),
+      LATHE_OPTION(early_stopping_patience, "Stop after so many evaluations in a row with no lower loss"),
+      LATHE_OPTION(early_stopping_threshold, "The least fall in the loss that counts for early stopping"),
+      LATHE_OPTION(report_to, "Trackers that get the metrics too"),
+      LATHE_OPTION(run_name, "The run's name in trackers and reports (default: the output folder's)"),
       LATHE_OPTION(micro_batch_tokens,
                    "The most tokens in one pass; a longer row goes alone (default: auto)"),
       LATHE_OPTION(recompute, "What the backward pass computes again to save memory (default: auto)"),
