@@ -114,7 +114,7 @@ inline void allow_auto(Setting& setting) {
 inline void allow_transformers_optimizers(Setting& setting) {
   setting.take = [take = setting.take](const std::string& label, const std::string& word) {
     const std::string name = canonical(word);
-    take(label, is_among({"adamw_torch", "adamw_torch_fused"}, name) ? "adamw"
+    take(label, name == "adamw_torch" || name == "adamw_torch_fused" ? "adamw"
                 : name == "adamw_bnb_8bit"                           ? "adamw_8bit"
                                                                      : word);
   };
