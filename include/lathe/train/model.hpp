@@ -11,6 +11,7 @@
 
 #include <lathe/model/detail/assemble.hpp>
 #include <lathe/model/detail/peft.hpp>
+#include <lathe/model/detail/stored_parameters.hpp>
 #include <lathe/model/detail/weights.hpp>
 #include <lathe/model/families.hpp>
 #include <lathe/train/detail/model_files.hpp>
@@ -77,7 +78,9 @@ class Model {
 
   void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
-  Json generation_config() const;
+
+  /// What `save` writes, into a folder that exists, and with none of its checks.
+  void write_files(const fs::path& folder) const;
 
   B backend_;
   detail::ModelFiles files_;
@@ -141,31 +144,23 @@ void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
                                  "has no adapter to save"));
   }
   require_savable_at(folder, options.overwrite);
-  detail::replace_result(folder, [&](const fs::path& staging) {
-    if (lora()) {
-      const bool is_local = fs::is_directory(files_.name);
-      detail::save_adapter(backend_, staging, network_, recipe_,
-                           is_local ? fs::absolute(files_.name).string() : files_.name);
-    } else {
-      detail::save_weights(backend_, staging / detail::single_weights_file, network_.named_parameters());
-      Json config = files_.config.json();
-      config["dtype"] = config["torch_dtype"] =
-          "float32";  // transformers 5 reads the first, and 4 the second
-      write_json(staging / "config.json", config);
-    }
-    write_json(staging / "generation_config.json", generation_config());
-    if (files_.codec) files_.codec->save(staging, trained_on_chats_);
-  });
+  detail::replace_result(folder, [&](const fs::path& staging) { write_files(staging); });
 }
 
-/// With it, other tools stop where lathe does, even at an end-of-turn token that is not eos.
 template <Backend B>
-Json Model<B>::generation_config() const {
-  Json generation = files_.generation_config;
-  if (files_.codec && !files_.codec->stop_tokens().empty())
-    generation["eos_token_id"] = files_.codec->stop_tokens();
-  generation.erase("_from_model_config");
-  return generation;
+void Model<B>::write_files(const fs::path& folder) const {
+  detail::save_weights(backend_, folder / detail::weights_file_of(recipe_),
+                       detail::stored_parameters(network_, recipe_));
+  if (lora()) {
+    const bool is_local = fs::is_directory(files_.name);
+    write_json(folder / detail::adapter_config_file,
+               detail::adapter_config(network_, recipe_,
+                                      is_local ? fs::absolute(files_.name).string() : files_.name));
+  } else {
+    write_json(folder / "config.json", detail::with_dtype(files_.config.json(), DType::f32));
+  }
+  write_json(folder / "generation_config.json", files_.generation_with_stop_tokens());
+  if (files_.codec) files_.codec->save(folder, trained_on_chats_);
 }
 
 }  // namespace lathe

@@ -30,15 +30,12 @@ std::vector<NamedTable<B>> token_tables(const Network<B>& network) {
   return tables;
 }
 
-/// At the mean of the rows before them, a new token is about as likely as a typical old one, so the model's
-/// predictions barely move.
-template <Backend B>
-void start_at_the_mean(const B& backend, const Parameter<B>& table, std::span<const TokenId> fresh) {
-  if (fresh.empty()) return;
-  const Index width = table.shape().cols(), old_rows = fresh.front();
+/// Of the first `rows` of a table, whose elements `read(offset, piece)` gives.
+template <class Read>
+std::vector<float> mean_row(Index rows, Index width, const Read& read) {
   std::vector<double> sums(width);
-  for_each_piece(old_rows * width, [&](Index offset, std::span<float> piece) {
-    read_floats(backend, table.value(), offset, piece);
+  for_each_piece(rows * width, [&](Index offset, std::span<float> piece) {
+    read(offset, piece);
     Index column = offset % width;
     for (const float value : piece) {
       sums[column] += value;
@@ -47,7 +44,19 @@ void start_at_the_mean(const B& backend, const Parameter<B>& table, std::span<co
   });
   std::vector<float> mean(width);
   for (Index c = 0; c < width; ++c)
-    mean[c] = static_cast<float>(sums[c] / static_cast<double>(std::max<Index>(old_rows, 1)));
+    mean[c] = static_cast<float>(sums[c] / static_cast<double>(std::max<Index>(rows, 1)));
+  return mean;
+}
+
+/// At the mean of the rows before them, a new token is about as likely as a typical old one, so the model's
+/// predictions barely move.
+template <Backend B>
+void start_at_the_mean(const B& backend, const Parameter<B>& table, std::span<const TokenId> fresh) {
+  if (fresh.empty()) return;
+  const Index width = table.shape().cols();
+  const std::vector<float> mean = mean_row(fresh.front(), width, [&](Index offset, std::span<float> piece) {
+    read_floats(backend, table.value(), offset, piece);
+  });
   for (const TokenId id : fresh) table.set_value(write_floats(backend, table.take_value(), id * width, mean));
 }
 

@@ -127,20 +127,22 @@ void load_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   }
 }
 
+/// What the adapter's file holds, under its names there.
 template <Backend B>
-void save_adapter(const B& backend, const fs::path& folder, const Network<B>& network,
-                  const NetworkRecipe& recipe, const std::string& base_model) {
+std::vector<nn::NamedParameter<B>> adapter_parameters(const Network<B>& network) {
+  std::vector<nn::NamedParameter<B>> all;
+  for (const NamedLinear<B>& linear : adapted_layers(network))
+    std::ranges::move(peft_factors(linear), std::back_inserter(all));
+  for (const NamedTable<B>& table : adapted_tables(network)) all.push_back(peft_rows(table));
+  return all;
+}
+
+template <Backend B>
+Json adapter_config(const Network<B>& network, const NetworkRecipe& recipe, const std::string& base_model) {
   const Lora& lora = *recipe.lora;
   const std::vector<NamedLinear<B>> adapted = adapted_layers(network);
-
-  std::vector<nn::NamedParameter<B>> factors;
   std::vector<std::string> full_names;
-  for (const NamedLinear<B>& linear : adapted) {
-    std::ranges::move(peft_factors(linear), std::back_inserter(factors));
-    full_names.push_back(linear.name);
-  }
-  for (const NamedTable<B>& table : adapted_tables(network)) factors.push_back(peft_rows(table));
-  save_weights(backend, folder / adapter_weights_file, factors);
+  for (const NamedLinear<B>& linear : adapted) full_names.push_back(linear.name);
 
   const std::vector<std::string> kinds = kinds_of(adapted);
   const bool kinds_suffice = targeted(linears_of(network), kinds).size() == adapted.size();
@@ -160,7 +162,7 @@ void save_adapter(const B& backend, const fs::path& folder, const Network<B>& ne
   if (Json ids = trained_tokens_json(network); !ids.is_null()) config[trained_tokens_key] = std::move(ids);
   config["bias"] = "none";
   config["inference_mode"] = true;
-  write_json(folder / adapter_config_file, config);
+  return config;
 }
 
 }  // namespace lathe::detail

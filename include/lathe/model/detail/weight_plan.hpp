@@ -25,6 +25,8 @@ struct WeightSlot {
   bool transposed = false;
   Index added_rows = 0;  // of a table, for new tokens
   bool has_trained_rows = false;
+  std::string replacement{};  // the adapter's tensor that stands for the checkpoint's
+  Index replacement_rows = 0;
 
   /// Blocks run along a layer's inputs, so a four-bit weight is (out, in) in every family.
   Shape quantized_shape() const { return transposed ? Shape{shape.cols(), shape.rows()} : shape; }
@@ -51,6 +53,10 @@ struct PlannedWeight {
   Shape shape() const {
     if (held.element == Element::q4) return slot.quantized_shape();
     return slot.added_rows > 0 ? Shape{slot.shape.rows() + slot.added_rows, slot.shape.cols()} : slot.shape;
+  }
+
+  Index stored_elements() const {
+    return slot.replacement.empty() ? slot.shape.elements() : slot.replacement_rows * slot.shape.cols();
   }
 };
 

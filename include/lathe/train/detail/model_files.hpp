@@ -157,6 +157,14 @@ struct ModelFiles {
     resolve_model(name, pinned);
   }
 
+  /// With it, other tools stop where lathe does, even at an end-of-turn token that is not eos.
+  Json generation_with_stop_tokens() const {
+    Json generation = generation_config;
+    if (codec && !codec->stop_tokens().empty()) generation["eos_token_id"] = codec->stop_tokens();
+    generation.erase("_from_model_config");
+    return generation;
+  }
+
   const TextCodec& required_codec() const {
     if (!codec)
       throw InputError(cat(folder.string(), ": has no tokenizer.json, so it cannot take text; ",
