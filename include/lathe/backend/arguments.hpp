@@ -9,6 +9,7 @@
 #include <optional>
 #include <string_view>
 
+#include <lathe/core/random.hpp>
 #include <lathe/core/shape.hpp>
 
 namespace lathe {
@@ -120,10 +121,14 @@ struct HeadGradients {
   T x{}, weight{};
 };
 
-/// A parameter and its two AdamW moments.
+/// So many 8-bit moments in a row share a scale.
+inline constexpr Index moment_block = 256;
+
+/// A parameter and its two AdamW moments, which are both f32, both bf16 or both u8.
 template <class T>
 struct AdamWState {
   T weight{}, mean{}, variance{};
+  T mean_scales{}, variance_scales{};  // of u8 moments: (blocks) f32, the largest magnitude in each
 };
 
 /// The numbers of one AdamW update, worked out on the host in double precision.
@@ -134,8 +139,27 @@ struct AdamWStep {
   float step_size = 0;       // learning rate / (1 − β1^t)
   float variance_boost = 1;  // 1 / √(1 − β2^t)
   float epsilon = 0;
-  float max_norm = 0;  // 0 turns clipping off
-  float unscale = 1;   // 1 / the loss scale that the gradient and its norm carry
+  float max_norm = 0;    // 0 turns clipping off
+  float unscale = 1;     // 1 / the loss scale that the gradient and its norm carry
+  RandomKey rounding{};  // of moments that are not f32
+};
+
+/// A parameter (..., R, C) and the averages of its squared gradient. A vector is one row, with no `rows`.
+template <class T>
+struct AdafactorState {
+  T weight{};
+  T rows{};  // (..., R)
+  T cols{};  // (..., C)
+};
+
+struct AdafactorStep {
+  float memory = 0;  // β = 1 − t^decay rate
+  float rate = 1;    // 1 − β
+  float decay = 1;   // 1 − learning rate · weight decay
+  float step_size = 0;
+  float epsilon = 0;                // added to each square
+  float max_rms = 1;                // of the update, before the step size
+  float max_norm = 0, unscale = 1;  // as in AdamWStep
 };
 
 }  // namespace detail

@@ -5,7 +5,8 @@
 //
 // Ops take f32 tensors and those of `b.element()`, compute in fp32, and give their first input's element.
 // Sums, log-probabilities and the gradients of gains and tables are f32. Matrices to multiply by, and tables,
-// may be of any float element, and matmul's right side may be q4.
+// may be of any float element, and matmul's right side may be q4. A u8 tensor is only made, read, written and
+// given to AdamW.
 #pragma once
 
 #include <concepts>
@@ -81,11 +82,12 @@ concept HasGeneralOps = requires(const B b, T t, float factor, Axis axis, Shape 
 };
 
 template <class B, class T>
-concept HasOptimizerOps =
-    requires(const B b, T t, std::span<const T> all, AdamWState<T> state, AdamWStep step) {
-      { global_norm(b, all) } -> std::same_as<T>;
-      { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
-    };
+concept HasOptimizerOps = requires(const B b, T t, std::span<const T> all, AdamWState<T> state,
+                                   AdamWStep step, AdafactorState<T> factors, AdafactorStep factored_step) {
+  { global_norm(b, all) } -> std::same_as<T>;
+  { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
+  { adafactor_update(b, factored_step, factors, t, t) } -> std::same_as<AdafactorState<T>>;
+};
 
 }  // namespace detail
 

@@ -49,8 +49,8 @@ class Shape {
   std::size_t rank_ = 0;
 };
 
-/// q4 is for frozen matrices: see core/quantized.hpp.
-enum class Element { f32, bf16, f16, i32, q4 };
+/// q4 is for frozen matrices: see core/quantized.hpp. u8 is for an optimizer's codes.
+enum class Element { f32, bf16, f16, i32, q4, u8 };
 
 namespace detail {
 
@@ -58,17 +58,21 @@ constexpr Element element_for(float /*tag*/) { return Element::f32; }
 constexpr Element element_for(BFloat16 /*tag*/) { return Element::bf16; }
 constexpr Element element_for(Float16 /*tag*/) { return Element::f16; }
 constexpr Element element_for(std::int32_t /*tag*/) { return Element::i32; }
+constexpr Element element_for(std::uint8_t /*tag*/) { return Element::u8; }
 
 template <class T>
 inline constexpr Element element_of = element_for(T{});
 
 /// Not for q4, whose layout gives its size.
 constexpr Index bytes_of(Element element) {
+  if (element == Element::u8) return 1;
   return element == Element::bf16 || element == Element::f16 ? 2 : 4;
 }
 
+constexpr bool is_integer(Element element) { return element == Element::i32 || element == Element::u8; }
+
 constexpr std::string_view name_of(Element element) {
-  return std::array{"f32", "bf16", "f16", "i32", "q4"}[static_cast<std::size_t>(element)];
+  return std::array{"f32", "bf16", "f16", "i32", "q4", "u8"}[static_cast<std::size_t>(element)];
 }
 
 LATHE_HOST_DEVICE constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / unit; }

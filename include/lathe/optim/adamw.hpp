@@ -2,10 +2,21 @@
 #pragma once
 
 #include <cmath>
+#include <cstdint>
+#include <utility>
 
 #include <lathe/backend/arguments.hpp>
+#include <lathe/core/random.hpp>
+#include <lathe/optim/slot.hpp>
 
 namespace lathe {
+
+/// How AdamW stores its two moments. The small forms are rounded at random, without bias.
+enum class MomentStorage {
+  fp32,
+  bf16,
+  eight_bit,  ///< with a scale for each 256. A parameter of under 4,096 elements keeps fp32
+};
 
 /// The settings alone. An Optimizer holds the state.
 struct AdamW {
@@ -14,25 +25,49 @@ struct AdamW {
   double epsilon = 1e-8;
   double weight_decay = 0;   ///< of matrices only: biases and norms are exempt
   double max_grad_norm = 1;  ///< over all gradients together; 0 turns clipping off
+  MomentStorage moments = MomentStorage::fp32;
+  std::uint64_t seed = 0;  ///< of the small moments' rounding
 };
 
 namespace detail {
 
-/// For a parameter's update number `update`, from 1.
-inline AdamWStep adamw_step(const AdamW& rule, double learning_rate, Index update, const Shape& parameter,
-                            float loss_scale) {
-  const auto t = static_cast<double>(update);
-  const bool decays = parameter.sizes().size() > 1;
-  return {
+template <Backend B>
+void start_state(const B& backend, const AdamW& rule, OptimizerSlot<B>& slot) {
+  constexpr Index least_for_eight_bits = 4096;
+  const Shape& shape = slot.parameter.shape();
+  const bool has_codes = rule.moments == MomentStorage::eight_bit && shape.elements() >= least_for_eight_bits;
+  const Element element = has_codes                             ? Element::u8
+                          : rule.moments == MomentStorage::bf16 ? Element::bf16
+                                                                : Element::f32;
+  slot.state = {{"exp_avg", zeros(backend, element, shape)}, {"exp_avg_sq", zeros(backend, element, shape)}};
+  if (!has_codes) return;
+  const Shape blocks{ceil_div(shape.elements(), moment_block)};
+  slot.state.push_back({"exp_avg_scale", zeros(backend, Element::f32, blocks)});
+  slot.state.push_back({"exp_avg_sq_scale", zeros(backend, Element::f32, blocks)});
+}
+
+template <Backend B>
+void apply_update(const B& backend, const AdamW& rule, OptimizerSlot<B>& slot, const Update<B>& update) {
+  const auto t = static_cast<double>(slot.updates + 1);
+  const AdamWStep step{
       .mean_rate = static_cast<float>(1 - rule.beta1),
       .variance_rate = static_cast<float>(1 - rule.beta2),
-      .decay = static_cast<float>(decays ? 1 - learning_rate * rule.weight_decay : 1),
-      .step_size = static_cast<float>(learning_rate / (1 - std::pow(rule.beta1, t))),
+      .decay = decay_factor(slot.parameter.shape(), update.learning_rate, rule.weight_decay),
+      .step_size = static_cast<float>(update.learning_rate / (1 - std::pow(rule.beta1, t))),
       .variance_boost = static_cast<float>(1 / std::sqrt(1 - std::pow(rule.beta2, t))),
       .epsilon = static_cast<float>(rule.epsilon),
       .max_norm = static_cast<float>(rule.max_grad_norm),
-      .unscale = 1 / loss_scale,
+      .unscale = 1 / update.loss_scale,
+      .rounding = RandomKey(rule.seed).fork("moments").fork(slot.name).fork(slot.updates),
   };
+  AdamWState<typename B::Tensor> state{slot.parameter.take_value()};
+  const auto swap_parts = [&] {
+    swap_state(slot, {&state.mean, &state.variance, &state.mean_scales, &state.variance_scales});
+  };
+  swap_parts();
+  state = adamw_update(backend, step, std::move(state), update.gradient, update.norm);
+  swap_parts();
+  slot.parameter.set_value(std::move(state.weight));
 }
 
 }  // namespace detail

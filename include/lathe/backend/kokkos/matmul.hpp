@@ -28,7 +28,7 @@ DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> 
   Shape shape;
   std::size_t count = 0;
   for (const auto& [left, right, transposed] : products) {
-    if (left.element() == Element::q4 || left.element() == Element::i32 || right.element() == Element::i32) {
+    if (left.element() == Element::q4 || is_integer(left.element()) || is_integer(right.element())) {
       throw Error(cat("matmul: takes floats, or q4 on the right, got ", name_of(left.element()), " and ",
                       name_of(right.element())));
     }
@@ -49,7 +49,7 @@ DenseTensor matmul(const E& engine, std::initializer_list<Product<DenseTensor>> 
                   bias.shape().elements());
 
   const Element element = epilogue.element.value_or(products.begin()->left.element());
-  if (element == Element::i32 || element == Element::q4)
+  if (is_integer(element) || element == Element::q4)
     throw Error(cat("matmul: the result must be f32, bf16 or f16, got ", name_of(element)));
   DenseTensor out = room_for_sum(engine, epilogue.addend, element, shape);
   engine.gemm({.rows = shape.rows(),

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <concepts>
+#include <string_view>
+#include <utility>
 
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/transfer.hpp>
@@ -28,6 +30,13 @@ DenseTensor room_for_sum(const E& engine, DenseTensor& addend, Element element, 
   require_equal("an addend must have the result's columns", shape.cols(), addend.cols());
   addend = convert(engine, addend, element);
   return reuse_or_empty(engine, addend);
+}
+
+/// For a part of an optimizer's state, which its update will overwrite.
+template <KernelEngine E>
+void make_writable(const E& engine, DenseTensor& part, std::string_view rule, Index elements) {
+  require_equal(rule, elements, part ? part.shape().elements() : 0);
+  part = writable(engine, std::move(part));
 }
 
 /// The engine's element if every tensor that is there has it, and otherwise f32.

@@ -96,7 +96,14 @@ DenseTensor convert(const E& engine, const DenseTensor& x, Element element) {
 /// `x`, or a copy of it, that may be written to.
 template <KernelEngine E>
 DenseTensor writable(const E& engine, DenseTensor x) {
-  return x.is_sole_owner() ? std::move(x) : copy_as(engine, x, x.element());
+  if (x.is_sole_owner()) return x;
+  if (x.element() != Element::u8) return copy_as(engine, x, x.element());
+  using Byte = std::uint8_t;
+  const Index count = x.shape().elements();
+  DenseTensor out = empty<Byte>(engine, x.shape());
+  engine.launch("lathe::convert", flat_extent(count),
+                Convert<Byte, Byte>{out.data<Byte>(), x.data<Byte>(), count});
+  return out;
 }
 
 inline void require_inside(const DenseTensor& x, Index offset, std::size_t count) {
@@ -105,12 +112,27 @@ inline void require_inside(const DenseTensor& x, Index offset, std::size_t count
   }
 }
 
+inline std::vector<std::uint8_t> whole_bytes(std::span<const float> values) {
+  std::vector<std::uint8_t> bytes(values.size());
+  std::ranges::transform(values, bytes.begin(), [](float value) {
+    const auto byte = static_cast<std::uint8_t>(value >= 0 && value <= 255 ? value : 0);
+    if (byte != value)
+      throw Error(cat("transfer: a u8 tensor takes whole numbers from 0 to 255, got ", value));
+    return byte;
+  });
+  return bytes;
+}
+
 /// `x` with `values` from element `offset` on. Large tensors are filled a piece at a time.
 template <KernelEngine E>
 DenseTensor write_floats(const E& engine, DenseTensor x, Index offset, std::span<const float> values) {
   require_inside(x, offset, values.size());
   x = writable(engine, std::move(x));
   const auto count = static_cast<Index>(values.size());
+  if (x.element() == Element::u8) {
+    engine.copy_in(x.bytes() + offset, whole_bytes(values).data(), count);
+    return x;
+  }
   const DenseTensor staged = empty<float>(engine, {count});
   engine.copy_in(staged.bytes(), values.data(), static_cast<Index>(values.size_bytes()));
   with_float_scalar(x.element(),
@@ -122,6 +144,12 @@ template <KernelEngine E>
 void read_floats(const E& engine, const DenseTensor& x, Index offset, std::span<float> values) {
   require_inside(x, offset, values.size());
   const auto count = static_cast<Index>(values.size());
+  if (x.element() == Element::u8) {
+    std::vector<std::uint8_t> bytes(values.size());
+    engine.copy_out(bytes.data(), x.bytes() + offset, count);
+    std::ranges::copy(bytes, values.begin());
+    return;
+  }
   const DenseTensor staged = empty<float>(engine, {count});
   convert_into(engine, staged.data<float>(), x, offset, count);
   engine.copy_out(values.data(), staged.bytes(), static_cast<Index>(values.size_bytes()));

@@ -9,6 +9,7 @@
 #include <lathe/model/detail/assemble.hpp>
 #include <lathe/optim/optimizer.hpp>
 #include <lathe/train/choices.hpp>
+#include <lathe/train/detail/update_rule.hpp>
 #include <lathe/train/detail/workload.hpp>
 #include <lathe/train/generate.hpp>
 #include <lathe/train/step.hpp>
@@ -37,14 +38,14 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
   const auto parameters =
       script.steps.empty() ? decltype(network.named_parameters()){} : network.named_parameters();
   if (!parameters.empty()) apply_freeze(parameters, work.freeze);
-  Optimizer<Meta> optimizer(meta, parameters);
+  Optimizer<Meta> optimizer(meta, parameters, update_rule({.optim = work.optim}));
 
   MemoryEstimate memory;
-  for (const auto& named : parameters) {
-    if (named.parameter.trainable())
-      memory.gradients += named.parameter.shape().elements() * bytes_of(Element::f32);
+  for (const auto& slot : optimizer.slots()) {
+    memory.gradients += slot.parameter.shape().elements() * bytes_of(Element::f32);
+    for (const auto& part : slot.state)
+      memory.optimizer += part.tensor.shape().elements() * bytes_of(part.tensor.element());
   }
-  memory.optimizer = 2 * memory.gradients;
   memory.weights = meta.arena().live_bytes() - memory.optimizer;
 
   for (const RowSizes& pass : script.evaluation) evaluate(meta, network, blank_rows(pass), std::ssize(pass));
@@ -53,7 +54,7 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
     batches.reserve(step.size());
     for (const RowSizes& pass : step) batches.push_back(blank_batch(pass));
     const auto loss = accumulate_gradients(meta, network, batches, RandomKey(), {.recompute = recompute});
-    optimizer.step(0);
+    optimizer.step(0, 1, loss);
   }
   if (work.generation) rehearse_generation(meta, network, *work.generation);
   memory.activations = meta.peak_memory_bytes() - memory.peak_bytes();

@@ -59,6 +59,18 @@ inline std::vector<std::pair<std::string, Workload>> lighter_methods(Workload wo
   return methods;
 }
 
+/// Each optimizer that holds less than the workload's own, the nearest to AdamW first.
+inline std::vector<std::pair<std::string, Workload>> smaller_optimizers(Workload work) {
+  std::vector<std::pair<std::string, Workload>> optimizers;
+  const OptimizerType given = work.optim;
+  for (const auto type : {OptimizerType::adamw_16bit, OptimizerType::adamw_8bit, OptimizerType::adafactor}) {
+    if (work.steps.empty() || type <= given) continue;
+    work.optim = type;
+    optimizers.emplace_back(cat(" --optim ", word_for(type)), work);
+  }
+  return optimizers;
+}
+
 inline bool only_generates(const Workload& work) { return work.steps.empty() && work.evaluated.empty(); }
 
 /// Without rows, it is the reply, since its keys and values are cached.
@@ -99,15 +111,24 @@ inline std::vector<std::string> find_remedies(const Workload& work, const FixedC
     if (auto remedy = attempt(cat(" --batch-size ", fewer.generation->prompts), fewer))
       remedies.push_back(*std::move(remedy));
   }
+  bool names_an_optimizer = false;  // those are tried with a lighter method only if none has fitted so far
   for (const auto& [flags, changed] : lighter_methods(work)) {
     std::optional<std::string> remedy = attempt(flags, changed);
     const bool needs_shorter_rows = !remedy;
+    const bool tries_optimizers = flags.empty() || (!remedy && !names_an_optimizer);
     for (Index length = shortest_length; needs_shorter_rows && length < longest_row(work); length *= 2) {
       auto longer = attempt(cat(flags, length_flag, length), cut_to(changed, length));
       if (!longer) break;
       remedy = std::move(longer);
     }
     if (remedy) remedies.push_back(*std::move(remedy));
+    if (!tries_optimizers) continue;
+    for (const auto& [optim_flag, smaller] : smaller_optimizers(changed)) {
+      if (auto fitting = attempt(cat(flags, optim_flag), smaller)) {
+        remedies.push_back(*std::move(fitting));
+        names_an_optimizer = true;
+      }
+    }
   }
   return remedies;
 }

@@ -14,6 +14,7 @@
 
 #include <lathe/backend/kokkos/head.hpp>
 #include <lathe/model/detail/recipe.hpp>
+#include <lathe/optim/optimizer_type.hpp>
 #include <lathe/train/detail/batching.hpp>
 #include <lathe/train/detail/check_options.hpp>
 #include <lathe/train/detail/passes.hpp>
@@ -29,6 +30,7 @@ struct Workload {
   Batching batching{{}, 0};
   std::vector<std::string> freeze{};
   std::optional<GenerationLoad> generation{};
+  OptimizerType optim = OptimizerType::adamw;
 };
 
 /// For rows that are too many to look at: as many of the longest row as any of `seen` has room for, with

@@ -1,0 +1,58 @@
+// Adafactor as transformers' Trainer computes it: with the given learning rate as it is, and no momentum.
+#pragma once
+
+#include <cmath>
+#include <utility>
+
+#include <lathe/backend/arguments.hpp>
+#include <lathe/optim/slot.hpp>
+
+namespace lathe {
+
+/// The settings alone. Of a matrix, an Optimizer holds one number for each row and each column.
+struct Adafactor {
+  double decay_rate = -0.8;  ///< update t weighs the new squares by t to this power
+  double epsilon = 1e-30;    ///< added to each square
+  double clip_threshold =
+      1;                     ///< the largest root mean square of a parameter's update, over the learning rate
+  double weight_decay = 0;   ///< of matrices only: biases and norms are exempt
+  double max_grad_norm = 1;  ///< over all gradients together; 0 turns clipping off
+};
+
+namespace detail {
+
+template <Backend B>
+void start_state(const B& backend, const Adafactor& /*rule*/, OptimizerSlot<B>& slot) {
+  const Shape& shape = slot.parameter.shape();
+  const auto sizes = shape.sizes();
+  if (sizes.size() < 2) {
+    slot.state = {{"exp_avg_sq", zeros(backend, Element::f32, shape)}};
+    return;
+  }
+  const Index matrices = sizes.size() == 2 ? 1 : sizes.size() == 3 ? sizes[0] : sizes[0] * sizes[1];
+  slot.state = {{"exp_avg_sq_col", zeros(backend, Element::f32, {matrices * shape.cols()})},
+                {"exp_avg_sq_row", zeros(backend, Element::f32, {shape.rows()})}};
+}
+
+template <Backend B>
+void apply_update(const B& backend, const Adafactor& rule, OptimizerSlot<B>& slot, const Update<B>& update) {
+  const double rate = std::pow(static_cast<double>(slot.updates + 1), rule.decay_rate);
+  const AdafactorStep step{
+      .memory = static_cast<float>(1 - rate),
+      .rate = static_cast<float>(rate),
+      .decay = decay_factor(slot.parameter.shape(), update.learning_rate, rule.weight_decay),
+      .step_size = static_cast<float>(update.learning_rate),
+      .epsilon = static_cast<float>(rule.epsilon),
+      .max_rms = static_cast<float>(rule.clip_threshold),
+      .max_norm = static_cast<float>(rule.max_grad_norm),
+      .unscale = 1 / update.loss_scale,
+  };
+  AdafactorState<typename B::Tensor> state{slot.parameter.take_value()};
+  swap_state(slot, {&state.cols, &state.rows});
+  state = adafactor_update(backend, step, std::move(state), update.gradient, update.norm);
+  swap_state(slot, {&state.cols, &state.rows});
+  slot.parameter.set_value(std::move(state.weight));
+}
+
+}  // namespace detail
+}  // namespace lathe
