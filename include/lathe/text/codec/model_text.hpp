@@ -64,6 +64,10 @@ class ModelText {
   const Tokenizer& tokenizer() const { return file_.tokenizer; }
   bool has_own_template() const { return has_own_template_; }
   const std::vector<TokenId>& added_ids() const { return added_ids_; }
+  const std::string& tokenizer_json() const { return file_.text; }
+  /// What the tokenizer puts before a text: its BOS, or nothing.
+  const std::vector<TokenId>& leading_ids() const { return tokens_.leading; }
+  const TemplateSources& template_sources() const { return sources_; }
 
   /// Everything here that decides ids and labels, and no path: equal texts mean equal tokens.
   std::string fingerprint_text() const {
