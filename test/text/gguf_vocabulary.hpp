@@ -2,11 +2,8 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <cstdint>
 #include <filesystem>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -16,59 +13,9 @@
 #include <lathe/io/json.hpp>
 #include <lathe/text/tokenizer/file_parts.hpp>
 
+#include "support/gguf_file.hpp"
+
 namespace lathe::test {
-
-class GgufMetadata {
- public:
-  static Json read(const std::filesystem::path& path) {
-    const std::string bytes = read_file(path);
-    GgufMetadata file(bytes);
-    if (file.take(4) != "GGUF" || file.number<std::uint32_t>() != 3)
-      throw std::runtime_error(path.string() + " is not GGUF version 3");
-    file.number<std::int64_t>();  // tensors
-    Json metadata = Json::object();
-    for (auto keys = file.number<std::int64_t>(); keys > 0; --keys) {
-      const std::string key(file.take(file.number<std::uint64_t>()));
-      metadata[key] = file.value(file.number<std::int32_t>());
-    }
-    return metadata;
-  }
-
- private:
-  explicit GgufMetadata(std::string_view bytes) : rest_(bytes) {}
-
-  std::string_view take(std::size_t size) {
-    const std::string_view part = rest_.substr(0, size);
-    rest_ = rest_.substr(size);  // throws past the end
-    return part;
-  }
-
-  template <class Number>
-  Number number() {
-    Number result{};
-    take(sizeof result).copy(reinterpret_cast<char*>(&result), sizeof result);
-    return result;
-  }
-
-  /// Null for the numbers that a vocabulary does not need.
-  Json value(std::int32_t type) {
-    constexpr std::int32_t i32 = 5, f32 = 6, string = 8, array = 9;
-    constexpr std::array<std::size_t, 13> sizes{1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-    if (type == i32) return number<std::int32_t>();
-    if (type == f32) return number<float>();
-    if (type == string) return take(number<std::uint64_t>());
-    if (type != array) {
-      take(sizes.at(type));
-      return nullptr;
-    }
-    const auto item_type = number<std::int32_t>();
-    Json items = Json::array();
-    for (auto left = number<std::uint64_t>(); left > 0; --left) items.push_back(value(item_type));
-    return items;
-  }
-
-  std::string_view rest_;
-};
 
 /// As transformers derives them: every way to join two tokens into a third, best score first, and among
 /// equal scores the longest left part in characters.
@@ -97,7 +44,7 @@ inline Json merges_from_scores(const std::vector<std::string>& tokens, const Jso
 /// GPT-2's stages around the file's vocabulary, with a JSON merge patch on top.
 inline Json gguf_tokenizer_file(const std::filesystem::path& path, std::string_view patch) {
   constexpr int unknown = 2, control = 3, user_defined = 4;
-  const Json metadata = GgufMetadata::read(path);
+  const Json metadata = GgufFile(path).keys;
   const auto tokens = metadata.at("tokenizer.ggml.tokens").get<std::vector<std::string>>();
   const auto types = metadata.at("tokenizer.ggml.token_type").get<std::vector<int>>();
   Json file = detail::byte_level_tokenizer_file();

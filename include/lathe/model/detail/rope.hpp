@@ -60,18 +60,32 @@ inline void scale_as_yarn(Rope& result, const ModelConfig& rope, float theta, fl
       "attention_factor", above > 0 && below > 0 ? amplitude(above) / amplitude(below) : amplitude(1));
 }
 
-inline Rope read_rope(const ModelConfig& config, Index head_size, Index max_positions) {
+/// The section of the config that holds the settings.
+inline const char* rope_key(const ModelConfig& config) {
   const bool has_old_form = config.has("rope_scaling") && !config.get<Json>("rope_scaling").empty();
-  const ModelConfig rope = config.section(has_old_form ? "rope_scaling" : "rope_parameters");
+  return has_old_form ? "rope_scaling" : "rope_parameters";
+}
+
+inline float rope_theta(const ModelConfig& rope, const ModelConfig& config) {
+  return rope.positive("rope_theta", config.positive("rope_theta", 10000));
+}
+
+inline std::vector<float> plain_frequencies(float theta, Index head_size) {
+  std::vector<float> frequencies(head_size / 2);
+  for (std::size_t i = 0; i < frequencies.size(); ++i)
+    frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(head_size));
+  return frequencies;
+}
+
+inline Rope read_rope(const ModelConfig& config, Index head_size, Index max_positions) {
+  const ModelConfig rope = config.section(rope_key(config));
   config.require_value("partial_rotary_factor", 1);
   rope.require_value("partial_rotary_factor", 1);
   config.require_off("rope_interleaved");
   for (const char* layer_type : {"full_attention", "sliding_attention"}) rope.require_off(layer_type);
 
-  const float theta = rope.positive("rope_theta", config.positive("rope_theta", 10000));
-  Rope result{std::vector<float>(head_size / 2)};
-  for (std::size_t i = 0; i < result.frequencies.size(); ++i)
-    result.frequencies[i] = 1 / std::pow(theta, static_cast<float>(2 * i) / static_cast<float>(head_size));
+  const float theta = rope_theta(rope, config);
+  Rope result{plain_frequencies(theta, head_size)};
 
   // "dynamic" departs from the default only past max_positions, where lathe takes no token.
   const std::string type = rope.require_one_of(rope.key_of("rope_type", "type"),

@@ -22,6 +22,22 @@ struct Merge {
   TokenId merged;
 };
 
+/// What merges.txt starts with, and some files have among their merges.
+inline bool is_version_line(const Json& merge) {
+  return merge.is_string() && merge.get_ref<const std::string&>().starts_with("#version");
+}
+
+/// A merge is written "a b" or ["a", "b"].
+inline std::optional<std::pair<std::string, std::string>> read_merge(const Json& merge) {
+  if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string())
+    return std::pair(merge[0].get<std::string>(), merge[1].get<std::string>());
+  if (!merge.is_string()) return std::nullopt;
+  const auto& text = merge.get_ref<const std::string&>();
+  const std::size_t space = text.find(' ');
+  if (space == text.npos || space != text.rfind(' ')) return std::nullopt;
+  return std::pair(text.substr(0, space), text.substr(space + 1));
+}
+
 class MergeTable {
  public:
   MergeTable() = default;
@@ -36,8 +52,8 @@ class MergeTable {
     slots_.resize(std::bit_ceil(2 * merges.size() + 2));
     for (std::uint32_t rank = 0; rank < merges.size(); ++rank) {
       const Json& merge = merges[rank];
-      if (merge.is_string() && merge.get_ref<const std::string&>().starts_with("#version")) continue;
-      const auto pair = read_pair(merge);
+      if (is_version_line(merge)) continue;
+      const auto pair = read_merge(merge);
       if (!pair) model.refuse(cat("merges[", rank, ']'), "must be two tokens");
       const auto id_of = [&](const std::string& token) {
         const auto id = vocabulary.find(token);
@@ -80,17 +96,6 @@ class MergeTable {
 
   static std::uint64_t pair_key(TokenId left, TokenId right) {
     return static_cast<std::uint64_t>(left) * max_vocabulary_size + static_cast<std::uint64_t>(right);
-  }
-
-  /// A merge is written "a b" or ["a", "b"].
-  static std::optional<std::pair<std::string, std::string>> read_pair(const Json& merge) {
-    if (merge.is_array() && merge.size() == 2 && merge[0].is_string() && merge[1].is_string())
-      return std::pair(merge[0].get<std::string>(), merge[1].get<std::string>());
-    if (!merge.is_string()) return std::nullopt;
-    const auto& text = merge.get_ref<const std::string&>();
-    const std::size_t space = text.find(' ');
-    if (space == text.npos || space != text.rfind(' ')) return std::nullopt;
-    return std::pair(text.substr(0, space), text.substr(space + 1));
   }
 
   std::size_t seam(TokenId left, TokenId right) const { return ends_[left].last * 256U + ends_[right].first; }
