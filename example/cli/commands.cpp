@@ -73,7 +73,8 @@ void train(Request request) {
     trainer.on_step([&](const lathe::StepMetrics& step) { session.progress.step(step); });
     const lathe::TrainResult result = trainer.fit(model, planned);
 
-    if (result.after)
+    session.progress.erase();
+    if (result.before && result.after)
       std::cout << "held-out loss: " << fixed(result.before->loss, 4) << " -> "
                 << fixed(result.after->loss, 4) << '\n';
     std::cout << "saved the " << (model.lora() ? "adapter" : "model") << " in "

@@ -91,7 +91,7 @@ inline std::vector<Given> read_config(const std::string& file, const std::vector
   for (std::size_t i = 0; i < root.items.size(); i += 2) {
     const YamlNode &key = root.items[i], &value = root.items[i + 1];
     const std::string name = canonical(key.text.starts_with("--") ? key.text.substr(2) : key.text);
-    if (name == version) continue;
+    if (name == version || name == "total_steps") continue;  // a run's record, and no setting
     const auto [setting, is_negated] = setting_named(known, name);
     if (setting == nullptr || name == "config") refuse_key(file, key, value, known);
     if (const Given* earlier = find_named(all, setting->name))

@@ -23,6 +23,11 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress() { erase(); }
 
+  void erase() {
+    if (is_drawn_) std::cerr << "\r\033[K";
+    is_drawn_ = false;
+  }
+
   void say(std::string_view message) {
     erase();
     std::cerr << printable(message) << '\n';
@@ -52,7 +57,7 @@ class Progress {
       say("sample at step " + std::to_string(step.step) + ":\n" + indented("  > ", prompt) + '\n' +
           indented("  ", text));
     const bool is_last = step.step == step.total_steps;
-    const double left = seconds_ / step.step * (step.total_steps - step.step);
+    const double left = seconds_ / static_cast<double>(++steps_) * (step.total_steps - step.step);
     show(static_cast<double>(step.step) / step.total_steps, is_last,
          "step " + std::to_string(step.step) + '/' + std::to_string(step.total_steps) + "  loss " +
              fixed(step.loss, 4) + "  " + fixed(tokens_ / seconds_, 0) + " tokens/s  MFU " +
@@ -62,11 +67,6 @@ class Progress {
 
  private:
   using Clock = std::chrono::steady_clock;
-
-  void erase() {
-    if (is_drawn_) std::cerr << "\r\033[K";
-    is_drawn_ = false;
-  }
 
   void show(double share, bool is_last, const std::string& text) {
     using namespace std::chrono_literals;
@@ -94,7 +94,7 @@ class Progress {
   Clock::time_point next_{};
   double seconds_ = 0;
   double useful_seconds_ = 0;  // what the steps would take at the device's peak
-  lathe::Index tokens_ = 0;
+  lathe::Index steps_ = 0, tokens_ = 0;  // of this process, if the run was resumed
 };
 
 }  // namespace cli

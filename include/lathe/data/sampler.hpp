@@ -21,6 +21,12 @@
 
 namespace lathe {
 
+namespace detail {
+[[noreturn]] inline void refuse_grouped_packs() {
+  throw InputError("group_by_length has no effect with packing, which makes all batches as long");
+}
+}  // namespace detail
+
 /// With `pack_tokens`, the sizes count packs and not rows.
 struct SamplerOptions {
   Index batch_rows = 1;    ///< rows in a micro-batch
@@ -99,8 +105,7 @@ class Sampler {
     require_positive("the number of accumulation steps", options.accumulation);
     require_positive("the size of a step", options.step_rows);
     require_positive("the size of a pack", options.pack_tokens);
-    if (options.pack_tokens && options.group_by_length)
-      throw InputError("group_by_length has no effect with packing, which makes all batches as long");
+    if (options.pack_tokens && options.group_by_length) detail::refuse_grouped_packs();
     return options;
   }
 

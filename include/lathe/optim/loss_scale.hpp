@@ -26,7 +26,17 @@ class LossScale {
     return scale;
   }
 
+  /// A dynamic one, as it stood when these two were read.
+  static LossScale resumed(float value, Index good_steps) {
+    LossScale scale;
+    scale.value_ = value;
+    scale.good_steps_ = good_steps;
+    scale.is_dynamic_ = true;
+    return scale;
+  }
+
   float value() const { return value_; }
+  Index good_steps() const { return good_steps_; }  ///< since the value last changed
   bool is_dynamic() const { return is_dynamic_; }
 
   /// Call it after each step. False means that the step overflowed and the scale can go no lower: the run

@@ -29,13 +29,6 @@ struct Control {
   bool stop = false;  ///< the run ends here, and its result is saved
 };
 
-enum class Ending {
-  finished,
-  stopped_early,  ///< by early stopping, or by a callback
-  interrupted,    ///< by a signal: there is a checkpoint, and no result yet
-  failed,         ///< an exception is on its way
-};
-
 struct RunEnd {
   Ending ending = Ending::finished;
   Index steps_done = 0;
@@ -93,6 +86,12 @@ class Callback {
   std::function<void(const std::filesystem::path&, Index)> save_ = nothing;
   std::function<void(const RunEnd&)> end_ = nothing;
 };
+
+namespace detail {
+struct StepCallback {
+  std::function<void(const StepMetrics&)> on_step;
+};
+}  // namespace detail
 
 /// A step's line in metrics.jsonl.
 inline Json metrics_json(const StepMetrics& step) {

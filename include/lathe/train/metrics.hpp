@@ -44,12 +44,22 @@ struct StepMetrics {
   double tokens_per_second() const { return tokens / seconds; }
 };
 
+enum class Ending {
+  finished,
+  stopped_early,  ///< by early stopping, or by a callback
+  interrupted,    ///< by a signal: there is a checkpoint, and no result yet
+  failed,         ///< an exception is on its way
+};
+
+/// Of the whole run, with the steps before a resume.
 struct TrainResult {
   Index steps = 0;
   Index tokens = 0;
   double seconds = 0;  ///< in steps, without evaluation and saving
   double last_loss = 0;
-  std::optional<Evaluation> before{}, after{};  ///< on the held-out rows
+  std::optional<Evaluation> before{}, after{};  ///< on the held-out rows; the second is of the result
+  std::optional<Index> best_step{};  ///< with load_best_model_at_end: the step whose weights are the result
+  Ending ending = Ending::finished;
 };
 
 }  // namespace lathe

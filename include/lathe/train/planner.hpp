@@ -15,6 +15,7 @@
 #include <lathe/model/families.hpp>
 #include <lathe/train/detail/rehearsal.hpp>
 #include <lathe/train/detail/remedies.hpp>
+#include <lathe/train/detail/resumed_choices.hpp>
 #include <lathe/train/plan.hpp>
 #include <lathe/train/runtime.hpp>
 
@@ -196,12 +197,7 @@ TokenizedRows BasicPlanner<Meta>::rows_to_train(const ModelFiles& files, const D
                                                 const std::optional<Dataset>& held_out) const {
   const bool splits = options_.val_set_size > 0;
   if (splits && held_out) throw InputError("give val_set_size or evaluation data, not both");
-  if (!splits && !held_out) {
-    if (options_.per_device_eval_batch_size)
-      throw InputError("per_device_eval_batch_size has no effect without val_set_size or evaluation data");
-    if (options_.eval_steps > 0 && options_.sample_prompts.empty())
-      throw InputError("eval_steps has no effect without val_set_size, evaluation data or sample_prompts");
-  }
+  if (!splits && !held_out) require_nothing_to_evaluate(options_);
   TokenizedRows rows{.trained = tokenize(files, data), .max_length = rules_for(files).max_length};
   if (held_out) rows.evaluated = tokenize(files, *held_out);
   if (splits) {  // only now, so that every held-out row is usable
@@ -219,6 +215,7 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
       source.new_lora || (!options_.output_dir.empty() && (work.recipe.lora || !work.recipe.is_quantized()));
   (trains ? work.steps : work.evaluated).push_back({{.tokens = 2, .targets = 1}});
   work.freeze = options_.freeze;
+work.optim = options_.optim;
   const BasicPlanner least({.max_memory = options_.max_memory}, policies_, host_);
   return with_source(least.settle(work, held), std::move(source));
 }
@@ -232,6 +229,7 @@ Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const
     rows.sampler.emplace(rows.trained, work.batching.sampler);
     work.steps = steps_to_plan(rows.trained, *rows.sampler, options_);
     work.freeze = options_.freeze;
+work.optim = options_.optim;
     Index longest = 0;
     for (const std::string& prompt : options_.sample_prompts)
       longest = std::max(longest, prompt_tokens(files, prompt));
@@ -260,9 +258,10 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
   const auto decider = [&](const Workload& some_work, const FixedChoices& some_fixed) {
     return decide_for(machine, some_work, some_fixed, held);
   };
-  Plan plan(decider(work, fixed));
+  const ResumedChoices resumed(options_, /*trains=*/!work.steps.empty(), fixed);
+  Plan plan(resumed.explained(decider(work, resumed.fixed())));
   plan.parallelism_ = policies_.parallelism;
-  if (!plan.fits) plan.remedies_ = find_remedies(work, fixed, decider);
+  if (!plan.fits) plan.remedies_ = find_remedies(work, resumed.fixed(), decider);
   return plan;
 }
 

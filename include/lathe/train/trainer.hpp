@@ -10,9 +10,11 @@
 
 #include <lathe/backend/select.hpp>
 #include <lathe/policy/table.hpp>
-#include <lathe/train/detail/training_loop.hpp>
+#include <lathe/train/callback.hpp>
+#include <lathe/train/detail/device_work.hpp>
 #include <lathe/train/model.hpp>
 #include <lathe/train/planner.hpp>
+#include <lathe/train/trackers/trackers.hpp>
 
 namespace lathe {
 
@@ -34,8 +36,13 @@ class Trainer {
   /// Refuses wrong settings, and an output folder that is in use, before anything slow happens.
   explicit Trainer(TrainOptions options = {}) : options_(std::move(options)) {
     detail::check(options_);
-    if (!options_.output_dir.empty())
-      detail::require_free_folder(options_.output_dir, options_.overwrite_output_dir);
+    detail::check_trackers(options_);
+    if (options_.output_dir.empty()) {
+      detail::require_nothing_to_save(options_);
+    } else {
+      detail::FolderLock::require_free(options_.output_dir);
+      detail::require_room_for_run(options_);
+    }
   }
 
   const Backend& backend() const { return backend_; }
@@ -44,10 +51,17 @@ class Trainer {
   /// trains.
   Model load(std::string_view name, const Method& method = {}) const;
 
-  /// `callback` gets each step's metrics.
-  void on_step(std::function<void(const StepMetrics&)> callback) { on_step_.push_back(std::move(callback)); }
+  /// Each `fit` calls them in the order in which they were added.
+  void add_callback(Callback callback) { callbacks_.push_back(std::move(callback)); }
 
-  /// Trains `model` in place. With an output folder, it writes metrics there, and saves the result.
+  /// A callback that only gets each step's metrics.
+  void on_step(std::function<void(const StepMetrics&)> callback) {
+    add_callback(detail::StepCallback{std::move(callback)});
+  }
+
+  /// Trains `model` in place. With an output folder, it writes metrics and checkpoints there, and saves the
+  /// result. SIGTERM and Ctrl-C then wait for a checkpoint before they end the process, unless the program
+  /// handles them itself.
   TrainResult fit(Model& model, const Dataset& data, const std::optional<Dataset>& held_out = {}) const;
 
   Evaluation evaluate(const Model& model, const Dataset& data) const;
@@ -67,11 +81,12 @@ class Trainer {
 
  private:
   Planner planner() const;
+  TrainResult run(const Model& model, const Plan& plan) const;
   void require_usable(const Plan& plan, const Model* model) const;
 
   TrainOptions options_;
   Backend backend_;
-  std::vector<std::function<void(const StepMetrics&)>> on_step_;
+  std::vector<Callback> callbacks_;
 };
 
 template <class D, class P, class Par>
@@ -122,31 +137,37 @@ TrainResult Trainer<D, P, Par>::fit(Model& model, const Plan& plan) const {
   if (!plan.rows_ || plan.rows_->trained.empty()) throw InputError("fit takes a plan for training");
   require_usable(plan, &model);
   model.require_trainable();
-  if (options_.save_steps > 0 && options_.output_dir.empty())
-    throw InputError("save_steps has no effect without output_dir");
-  std::optional<detail::RunRecord> record;
-  if (!options_.output_dir.empty()) {
-    model.require_savable_at(options_.output_dir, options_.overwrite_output_dir);
-    if (options_.save_steps > 0) detail::require_no_checkpoints(options_.output_dir);
-    record.emplace(options_.output_dir, detail::run_settings(model.files_.name, model.recipe_, options_, plan,
-                                                             Par::name, model.network().max_positions()));
-  }
   model.trained_on_chats_ |= plan.rows_->trained.report().has_chats;
+  if (options_.output_dir.empty()) return run(model, plan);
 
-  options_.log(describe(plan));
-  detail::TrainingLoop<Backend> loop(model, *plan.rows_, options_, plan, planner().rates_of(model.recipe_));
-  const TrainResult result = loop.run([&](const StepMetrics& step) {
-    if (record) record->append(step);
-    if (options_.save_steps > 0 && step.step % options_.save_steps == 0)
-      model.save(options_.output_dir / detail::cat(detail::checkpoint_prefix, step.step),
-                 {.overwrite = true});
-    for (const auto& callback : on_step_) callback(step);
-  });
-  if (record) {
-    model.save(options_.output_dir, {.overwrite = true});
-    record->result_is_saved(loop.profile());
-  }
+  model.require_savable_at(options_.output_dir, /*overwrite=*/true);
+  const detail::DeferredSignals signals;
+  const TrainResult result = run(model, plan);
+  detail::DeferredSignals::deliver();
   return result;
+}
+
+template <class D, class P, class Par>
+TrainResult Trainer<D, P, Par>::run(const Model& model, const Plan& plan) const {
+  const detail::TokenizedRows& rows = *plan.rows_;
+  const Schedule schedule = detail::schedule_for(options_, rows.sampler->steps_per_epoch());
+  const Json settings = detail::run_settings(model.files_.name, model.recipe_, options_, plan, Par::name,
+                                             rows.max_length, schedule.total_steps);
+  options_.log(describe(plan));
+  detail::DeviceWork<Backend> work(model, model.recipe_, rows, options_, plan, schedule,
+                                   planner().rates_of(model.recipe_));
+
+  std::optional<detail::RunFolder> folder;
+  if (!options_.output_dir.empty()) {
+    folder.emplace(options_, settings, [&] {
+      return detail::inputs_identity(model.recipe_, rows.trained, rows.evaluated, rows.sampler->step_size());
+    });
+  }
+  std::vector<Callback> callbacks = detail::trackers_for(options_);
+  callbacks.insert(callbacks.end(), callbacks_.begin(), callbacks_.end());
+  const detail::RunOutline outline{settings, schedule.total_steps, rows.sampler->steps_per_epoch(),
+                                   !rows.evaluated.empty()};
+  return detail::TrainingLoop(work, options_, outline, folder ? &*folder : nullptr, std::move(callbacks)).run();
 }
 
 template <class D, class P, class Par>
@@ -154,7 +175,7 @@ Evaluation Trainer<D, P, Par>::evaluate(const Model& model, const Plan& plan) co
   if (!plan.rows_ || plan.rows_->evaluated.empty())
     throw InputError("evaluate takes a plan with rows to evaluate");
   require_usable(plan, &model);
-  return detail::evaluate_in_passes(model, plan.rows_->evaluated, options_, plan);
+  return *detail::evaluate_in_passes(model, plan.rows_->evaluated, options_, plan);
 }
 
 template <class D, class P, class Par>

@@ -69,6 +69,17 @@ class TokenStore {
     return row;
   }
 
+  /// Of the rows' ids and labels, and not of the lines that they came from. Checkpoints hold it.
+  std::string content_hash() const {
+    constexpr std::size_t piece_bytes = 16 << 20;
+    std::uint64_t hash = 0;
+    for (std::size_t first = 0; first < rows_.size(); first += piece_bytes) {
+      hash = checksum_of(rows_.substr(first, piece_bytes), hash);
+      release_pages();
+    }
+    return cat(std::hex, hash);
+  }
+
   /// What has been read would otherwise count as the process's memory, more with every step.
   void release_pages() const {
     if (mapped_) mapped_->release_pages();

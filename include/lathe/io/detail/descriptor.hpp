@@ -128,8 +128,8 @@ class Descriptor {
       throw Error(system_failure(path_, "seek"));
   }
 
-  void clear() const {
-    if (::ftruncate(number_, 0) != 0) throw Error(system_failure(path_, "write"));
+  void cut_to(std::uint64_t bytes) const {
+    if (::ftruncate(number_, static_cast<off_t>(bytes)) != 0) throw Error(system_failure(path_, "write"));
   }
 
   void sync() const {

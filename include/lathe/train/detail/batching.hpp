@@ -9,17 +9,18 @@
 #include <string>
 
 #include <lathe/data/sampler.hpp>
+#include <lathe/train/detail/check_options.hpp>
 #include <lathe/train/detail/passes.hpp>
 #include <lathe/train/options.hpp>
 
 namespace lathe::detail {
 
-inline bool packs_rows(const TrainOptions& options) { return options.packing || options.packing_tokens; }
-
 /// The sizes of a run's batches.
 struct Batching {
   SamplerOptions sampler;
   Index evaluation_rows = 1;
+
+  Batching() = default;
 
   /// `max_length` is the one that the rows were cut to.
   Batching(const TrainOptions& options, Index max_length)
@@ -29,7 +30,7 @@ struct Batching {
                 .seed = options.seed,
                 .step_rows = options.global_batch_size,
                 .group_by_length = options.group_by_length},
-        evaluation_rows(options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size)) {
+        evaluation_rows(evaluation_rows_for(options)) {
     if (packs_rows(options)) sampler.pack_tokens = options.packing_tokens.value_or(max_length);
   }
 

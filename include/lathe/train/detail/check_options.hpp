@@ -6,6 +6,7 @@
 #include <optional>
 #include <string_view>
 
+#include <lathe/data/sampler.hpp>
 #include <lathe/train/detail/parameter_rules.hpp>
 #include <lathe/train/options.hpp>
 
@@ -26,6 +27,65 @@ void require_option(std::string_view name, const Value& value, const Holds& hold
 inline Index accumulation_steps(const TrainOptions& options) {
   if (!options.global_batch_size) return options.gradient_accumulation_steps;
   return (*options.global_batch_size - 1) / options.per_device_train_batch_size + 1;
+}
+
+inline bool packs_rows(const TrainOptions& options) { return options.packing || options.packing_tokens; }
+
+inline Strategy save_strategy_of(const TrainOptions& options) {
+  return options.save_strategy.value_or(options.save_steps > 0 ? Strategy::steps : Strategy::no);
+}
+
+inline Strategy eval_strategy_of(const TrainOptions& options) {
+  return options.eval_strategy.value_or(options.eval_steps > 0 ? Strategy::steps : Strategy::no);
+}
+
+/// Such a run ends with a checkpoint, so that the same command, run again, has nothing left to train.
+inline bool keeps_checkpoints(const TrainOptions& options) {
+  return options.resume || options.load_best_model_at_end || save_strategy_of(options) != Strategy::no;
+}
+
+/// `what` is "save" or "eval".
+inline void check_strategy(std::string_view what, Strategy strategy, Index steps) {
+  if (strategy == Strategy::steps && steps == 0) throw InputError(cat(what, "_strategy steps needs ", what, "_steps"));
+  if (strategy != Strategy::steps && steps > 0) {
+    throw InputError(cat(what, "_steps has no effect with ", what, "_strategy ",
+                         strategy == Strategy::no ? "no" : "epoch"));
+  }
+}
+
+/// The first setting that is on and acts on the held-out loss, or null.
+inline const char* setting_that_watches_the_loss(const TrainOptions& options) {
+  if (options.load_best_model_at_end) return "load_best_model_at_end";
+  return options.early_stopping_patience ? "early_stopping_patience" : nullptr;
+}
+
+inline void check_saving_and_stopping(const TrainOptions& options) {
+  check_strategy("save", save_strategy_of(options), options.save_steps);
+  check_strategy("eval", eval_strategy_of(options), options.eval_steps);
+  if (options.save_total_limit && !keeps_checkpoints(options))
+    throw InputError("save_total_limit has no effect without save_steps or save_strategy");
+  if (const char* name = setting_that_watches_the_loss(options); name != nullptr && eval_strategy_of(options) == Strategy::no)
+    throw InputError(cat(name, " has no effect without eval_steps or eval_strategy"));
+  if (options.early_stopping_threshold > 0 && !options.early_stopping_patience)
+    throw InputError("early_stopping_threshold has no effect without early_stopping_patience");
+}
+
+inline void require_nothing_to_save(const TrainOptions& options) {
+  if (!keeps_checkpoints(options)) return;
+  const char* name = options.resume                   ? "resume"
+                     : options.load_best_model_at_end ? "load_best_model_at_end"
+                     : options.save_steps > 0         ? "save_steps"
+                                                      : "save_strategy";
+  throw InputError(cat(name, " has no effect without output_dir"));
+}
+
+inline void require_nothing_to_evaluate(const TrainOptions& options) {
+  const char* name = options.per_device_eval_batch_size ? "per_device_eval_batch_size" : setting_that_watches_the_loss(options);
+  if (name != nullptr) throw InputError(cat(name, " has no effect without val_set_size or evaluation data"));
+  if (eval_strategy_of(options) != Strategy::no && options.sample_prompts.empty()) {
+    throw InputError(cat(options.eval_steps > 0 ? "eval_steps" : "eval_strategy",
+                         " has no effect without val_set_size, evaluation data or sample_prompts"));
+  }
 }
 
 inline void check(const TrainOptions& options) {
@@ -58,6 +118,9 @@ inline void check(const TrainOptions& options) {
       [](double x) { return x >= 0 && x < 0x1p53 && (x < 1 || x == std::trunc(x)); },
       "a whole number of rows, or a share below 1");
   not_negative("save_steps", options.save_steps);
+  positive("save_total_limit", options.save_total_limit);
+  positive("early_stopping_patience", options.early_stopping_patience);
+  not_negative("early_stopping_threshold", options.early_stopping_threshold);
   positive("global_batch_size", options.global_batch_size);
   positive("packing_tokens", options.packing_tokens);
   positive("sample_tokens", options.sample_tokens);
@@ -66,6 +129,7 @@ inline void check(const TrainOptions& options) {
   positive("micro_batch_tokens", options.micro_batch_tokens);
   positive("max_memory", options.max_memory);
   check_parameter_rules(options.freeze, options.learning_rates);
+  check_saving_and_stopping(options);
 
   if (options.gradient_accumulation_steps != 1 &&
       options.gradient_accumulation_steps != accumulation_steps(options)) {
@@ -73,8 +137,7 @@ inline void check(const TrainOptions& options) {
                          " accumulation steps, but gradient_accumulation_steps is ",
                          options.gradient_accumulation_steps, "; give only one of them"));
   }
-  if (options.group_by_length && (options.packing || options.packing_tokens))
-    throw InputError("group_by_length has no effect with packing, which makes all batches as long");
+  if (options.group_by_length && packs_rows(options)) refuse_grouped_packs();
   if (options.sample_tokens && options.sample_prompts.empty())
     throw InputError("sample_tokens has no effect without sample_prompts");
   if (options.max_steps && options.num_train_epochs)
@@ -109,6 +172,10 @@ inline Schedule schedule_for(const TrainOptions& options, Index steps_per_epoch)
 
 inline double peak_learning_rate(const TrainOptions& options, bool has_lora) {
   return options.learning_rate.value_or(has_lora ? 2e-4 : 5e-5);
+}
+
+inline Index evaluation_rows_for(const TrainOptions& options) {
+  return options.per_device_eval_batch_size.value_or(options.per_device_train_batch_size);
 }
 
 inline Index sample_tokens_for(const TrainOptions& options) { return options.sample_tokens.value_or(64); }

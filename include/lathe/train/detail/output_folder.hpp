@@ -14,35 +14,28 @@
 
 namespace lathe::detail {
 
+/// Locks and unfinished files, which a killed run may leave.
+inline bool is_scratch(const fs::path& file) { return file.filename().string().starts_with(".lathe-"); }
+
 inline void require_free_folder(const fs::path& folder, bool overwrite) {
   std::error_code error;
   const fs::file_status status = fs::status(folder, error);
   if (!fs::exists(status)) return;
   if (!fs::is_directory(status))
     throw InputError(cat(folder.string(), ": is a file, so it cannot be the output folder"));
-  if (!overwrite && !fs::is_empty(folder, error)) {
+  if (!overwrite && !std::ranges::all_of(fs::directory_iterator(folder, error), is_scratch)) {
     throw InputError(cat(folder.string(),
                          ": the output folder is not empty; choose another, or pass --overwrite-output-dir"));
-  }
-}
-
-inline constexpr std::string_view checkpoint_prefix = "checkpoint-";
-
-/// Those of an earlier run would be mixed with the new ones, and one of them may be what this run loaded.
-inline void require_no_checkpoints(const fs::path& folder) {
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
-    if (!entry.path().filename().string().starts_with(checkpoint_prefix)) continue;
-    throw InputError(cat(entry.path().string(),
-                         ": is of an earlier run, and save_steps would mix new ones with it; ",
-                         "move the checkpoints away, or choose another output folder"));
   }
 }
 
 inline void make_folder(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
-  if (error) throw InputError(cat(folder.string(), ": cannot make the output folder: ", error.message()));
+  if (!error) return;
+  const std::string message = cat(folder.string(), ": cannot make the output folder: ", error.message());
+  if (error == std::errc::no_space_on_device) throw Error(message);
+  throw InputError(message);
 }
 
 inline bool is_model_weights(const fs::path& file) {
@@ -63,11 +56,18 @@ inline bool is_part_of_a_result(const fs::path& file, bool beside_model_weights)
          (beside_model_weights && file.filename() == "config.json");
 }
 
+inline bool holds_a_result(const fs::path& folder) {
+  std::error_code absent;
+  return std::ranges::any_of(fs::directory_iterator(folder, absent), [](const fs::path& file) {
+    return is_model_weights(file) || file.filename() == adapter_weights_file;
+  });
+}
+
 /// Has `write(staging folder)` make a whole result, and only then puts it in the place of an earlier one, of
 /// which nothing stays to be mixed with it. Other files in the folder are left alone.
 template <class Write>
 void replace_result(const fs::path& folder, const Write& write) {
-  const fs::path staging = folder / ".saving";
+  const fs::path staging = folder / ".lathe-saving";
   std::error_code ignored;
   fs::remove_all(staging, ignored);
   make_folder(staging);
@@ -90,6 +90,7 @@ void replace_result(const fs::path& folder, const Write& write) {
       if (is_part_of_a_result(file, held_a_model)) fs::remove_all(file);
     }
     fs::remove(staging);
+    Descriptor::sync_folder(folder);
   } catch (const fs::filesystem_error& error) {
     throw Error(cat(error.path1().string(), ": cannot move the result into place: ", error.code().message(),
                     "; what is left of it is in ", staging.string()));

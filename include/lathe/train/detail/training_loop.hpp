@@ -1,239 +1,225 @@
-// The one training loop.
+// The one training loop: when to step, evaluate, report, save and stop. What those do on a device is
+// DeviceWork's.
 #pragma once
 
-#include <chrono>
-#include <cmath>
-#include <functional>
+#include <filesystem>
 #include <iomanip>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
-#include <lathe/optim/loss_scale.hpp>
-#include <lathe/optim/optimizer.hpp>
-#include <lathe/train/detail/profiler.hpp>
-#include <lathe/train/detail/rehearsal.hpp>
-#include <lathe/train/detail/run_record.hpp>
-#include <lathe/train/model.hpp>
-#include <lathe/train/plan.hpp>
-#include <lathe/train/step.hpp>
+#include <lathe/train/callback.hpp>
+#include <lathe/train/detail/run_folder.hpp>
+#include <lathe/train/detail/signals.hpp>
 
 namespace lathe::detail {
 
-template <Backend B>
-const char* overflow_advice(const B& backend) {
-  return backend.element() == Element::f16 ? "; fp16 ends at 65504, so try --precision bf16" : "";
-}
-
-template <Backend B>
-Evaluation evaluate_in_passes(const Model<B>& model, const Examples& examples, const TrainOptions& options,
-                              const Choices& choices) {
-  const PassLimits limits = Batching(options, 0).evaluation_pass(choices.micro_batch_tokens.value);
-  Evaluation all;
-  for (Index first = 0; first < examples.size(); first += evaluation_group_rows) {
-    const RowIds group = evaluation_group(examples, first);
-    for (const RowRun& pass : split_into_passes(sizes_of(examples, group), limits)) {
-      std::vector<Example> rows;
-      for (const Index row : pass.in(group)) rows.push_back(examples[row]);
-      const Evaluation part = evaluate(model.backend(), model.network(), rows, pass.count);
-      all.loss += part.loss * part.tokens;
-      all.tokens += part.tokens;
-    }
-  }
-  if (!std::isfinite(all.loss)) {
-    throw Error(cat("the evaluation loss is not finite: the model's activations overflow",
-                    overflow_advice(model.backend())));
-  }
-  return {all.loss / all.tokens, all.tokens};
-}
-
-/// Freezes parameters by name for as long as it lives, so that the next run on the model starts as this did.
-template <Backend B>
-class FrozenForARun {
+/// A model with its optimizer and its rows. The loop calls it a few times a step, and so is compiled once for
+/// all devices and precisions.
+class Work {
  public:
-  FrozenForARun(const Network<B>& network, const std::vector<std::string>& patterns) {
-    const auto parameters = network.named_parameters();
-    for (const auto& named : parameters) {
-      if (named.parameter.trainable()) trainable_.push_back(named.parameter);
-    }
-    apply_freeze(parameters, patterns);
-  }
-  FrozenForARun(const FrozenForARun&) = delete;
-  FrozenForARun& operator=(const FrozenForARun&) = delete;
-  ~FrozenForARun() {
-    for (const Parameter<B>& parameter : trainable_) parameter.set_trainable(true);
-  }
+  Work() = default;
+  Work(const Work&) = delete;
+  Work& operator=(const Work&) = delete;
+  virtual ~Work() = default;
 
- private:
-  std::vector<Parameter<B>> trainable_;
+  /// The scale to go on with, given the one that a checkpoint had, if any.
+  virtual LossScale loss_scale_after(const LossScale& saved) const = 0;
+  /// The step that follows `done` others. It throws if the run has diverged.
+  virtual StepMetrics take_step(Index done, LossScale& loss_scale) = 0;
+  /// Nothing if a signal cut it short.
+  virtual std::optional<Evaluation> evaluate() const = 0;
+  virtual std::vector<SampleReply> sample_replies() const = 0;
+
+  virtual void save_tensors(const fs::path& checkpoint) = 0;
+  virtual void load_weights(const fs::path& checkpoint) = 0;
+  virtual void load_optimizer(const fs::path& checkpoint) = 0;
+  virtual void save_result(const fs::path& folder) const = 0;
+
+  /// Logs it too.
+  virtual std::optional<Json> profile() const = 0;
+  virtual const char* overflow_advice() const = 0;
 };
 
-/// It borrows all its arguments.
-template <Backend B>
+struct RunOutline {
+  Json settings;
+  Index total_steps = 0, steps_per_epoch = 0;
+  bool has_held_out_rows = false;
+};
+
+/// It borrows the work, the options and the folder, which is null for a run that writes nothing.
 class TrainingLoop {
  public:
-  TrainingLoop(const Model<B>& model, const TokenizedRows& rows, const TrainOptions& options,
-               const Choices& choices, FlopRates rates)
-      : model_(model),
-        rows_(rows),
+  TrainingLoop(Work& work, const TrainOptions& options, RunOutline outline, RunFolder* folder,
+               std::vector<Callback> callbacks)
+      : work_(work),
         options_(options),
-        choices_(choices),
-        rates_(rates),
-        batching_(options, rows.max_length),
-        sampler_(rows.sampler.value()),
-        schedule_(schedule_for(options, sampler_.steps_per_epoch())),
-        peak_rate_(peak_learning_rate(options, model.lora().has_value())),
-        frozen_(model.network(), options.freeze),
-        optimizer_(model.backend(), model.network().named_parameters(),
-                   AdamW{options.adam_beta1, options.adam_beta2, options.adam_epsilon, options.weight_decay,
-                         options.max_grad_norm},
-                   peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)) {}
+        outline_(std::move(outline)),
+        folder_(folder),
+        callbacks_(std::move(callbacks)) {}
 
-  TrainResult run(const std::function<void(const StepMetrics&)>& report);
+  TrainResult run() {
+    if (folder_ != nullptr && folder_->resumed()) resume(*folder_->resumed());
+    state_.loss_scale = work_.loss_scale_after(state_.loss_scale);
+    const RunStart start{options_.output_dir,     outline_.settings,    state_.run_id,
+                         state_.steps_reported(), outline_.total_steps, options_.log};
+    for (const Callback& callback : callbacks_) callback.on_start(start);
 
-  std::optional<Json> profile() const {
-    return options_.profile ? std::optional<Json>(std::in_place, profiler_.json()) : std::nullopt;
+    TrainResult result;
+    try {
+      result.ending = take_steps();
+      if (result.ending == Ending::interrupted) {
+        save_for_a_signal();
+      } else {
+        conclude(result);
+      }
+    } catch (...) {
+      announce(Ending::failed);
+      throw;
+    }
+    announce(result.ending);
+    return result;
   }
 
  private:
-  std::vector<Batch> batches_of(Index step) const;
-  StepMetrics take_step(Index done, double peak_flops);
-  void judge(StepMetrics& step);
-  std::vector<SampleReply> sample_replies() const;
-
-  const Model<B>& model_;
-  const TokenizedRows& rows_;
-  const TrainOptions& options_;
-  const Choices& choices_;
-  FlopRates rates_;
-  Batching batching_;
-  const Sampler& sampler_;
-  Schedule schedule_;
-  double peak_rate_;
-  FrozenForARun<B> frozen_;
-  Optimizer<B> optimizer_;
-  LossScale loss_scale_;
-  Profiler profiler_;
-};
-
-template <Backend B>
-TrainResult TrainingLoop<B>::run(const std::function<void(const StepMetrics&)>& report) {
-  options_.log(describe_run(model_, rows_.trained.size(), schedule_));
-  describe_batches(rows_.trained, sampler_, batching_, options_.log);
-  if (options_.save_steps > schedule_.total_steps)
-    options_.log(cat("save_steps is ", options_.save_steps, ", so only the run's result is saved"));
-  for (const std::string& prompt : options_.sample_prompts)
-    model_.generate(prompt, {.max_new_tokens = 1});  // a prompt is refused now, or never
-  const double peak_flops = model_.backend().peak_flops();
-  if (model_.backend().element() == Element::f16) {
-    Index targets = 0;
-    for (const Batch& batch : batches_of(0)) targets += std::ssize(batch.target_ids);
-    loss_scale_ = LossScale::dynamic(targets);
-  }
-
-  TrainResult result{.steps = schedule_.total_steps};
-  const auto evaluate_held_out = [&] {
-    return evaluate_in_passes(model_, rows_.evaluated, options_, choices_);
-  };
-  if (!rows_.evaluated.empty()) {
-    result.before = evaluate_held_out();
-    options_.log(
-        cat("held-out loss before training: ", std::fixed, std::setprecision(4), result.before->loss));
-  }
-  bool has_updated = false;
-  for (Index done = 0; done < schedule_.total_steps; ++done) {
-    StepMetrics step = take_step(done, peak_flops);
-    judge(step);
-    const bool is_due =
-        step.step == step.total_steps || (options_.eval_steps > 0 && step.step % options_.eval_steps == 0);
-    if (is_due && !rows_.evaluated.empty()) result.after = step.evaluation = evaluate_held_out();
-    if (is_due) step.samples = sample_replies();
-    report(step);
-    has_updated |= !step.skipped;
-    result.tokens += step.tokens;
-    result.seconds += step.seconds;
-    result.last_loss = step.loss;
-  }
-  if (!has_updated) {
-    throw Error(cat("the gradients overflowed in every step, so nothing was trained and no model was saved",
-                    overflow_advice(model_.backend())));
-  }
-  if (options_.profile) options_.log(profiler_.table());
-  return result;
-}
-
-template <Backend B>
-std::vector<Batch> TrainingLoop<B>::batches_of(Index step) const {
-  const PassLimits limits = batching_.training_pass(choices_.micro_batch_tokens.value);
-  const RowIds rows = rows_of_step(sampler_, step);
-  std::vector<Batch> batches;
-  for (const RowRun& pass : split_into_passes(sizes_of(rows_.trained, rows), limits))
-    batches.push_back(collate(rows_.trained, pass.in(rows)));
-  return batches;
-}
-
-template <Backend B>
-StepMetrics TrainingLoop<B>::take_step(Index done, double peak_flops) {
-  const B& backend = model_.backend();
-  StepMetrics step{.step = done + 1,
-                   .total_steps = schedule_.total_steps,
-                   .epoch = static_cast<double>(done + 1) / sampler_.steps_per_epoch(),
-                   .learning_rate = peak_rate_ * schedule_.factor(done)};
-  const double flops_before = backend.flops();
-  const auto start = std::chrono::steady_clock::now();
-  std::optional<Profiler::Step> profiled;
-  // The first step also pays for the first touch of every page.
-  if (options_.profile && (done > 0 || step.total_steps == 1)) profiled.emplace(profiler_);
-
-  const std::vector<Batch> batches = batches_of(done);
-  const RandomKey random = RandomKey(options_.seed).fork("dropout").fork(step.step);
-  const auto loss = accumulate_gradients(backend, model_.network(), batches, random,
-                                         {choices_.recompute.value, loss_scale_.value()});
-  const auto norm = optimizer_.step(schedule_.factor(done), loss_scale_.value());
-  step.loss = values_of(backend, loss).front();
-  step.grad_norm = values_of(backend, norm).front();
-
-  profiled.reset();
-  step.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  for (const Batch& batch : batches) {
-    step.tokens += std::ssize(batch.tokens);
-    step.flops += rates_.of(batch);
-  }
-  step.executed_flops = backend.flops() - flops_before;
-  step.mfu = step.flops / step.seconds / peak_flops;
-  step.peak_memory_bytes = backend.peak_memory_bytes();
-  return step;
-}
-
-template <Backend B>
-std::vector<SampleReply> TrainingLoop<B>::sample_replies() const {
-  std::vector<SampleReply> replies;
-  for (const std::string& prompt : options_.sample_prompts) {
-    try {
-      std::string text = model_.generate(prompt, {.max_new_tokens = sample_tokens_for(options_)});
-      replies.push_back({prompt, std::move(text)});
-    } catch (const InputError& error) {  // an overflow in a sample is not worth the run
-      options_.log(cat("there is no sample reply: ", error.what()));
+  Ending take_steps() {
+    if (state_.step == 0 && outline_.has_held_out_rows) {
+      state_.before = work_.evaluate();
+      if (!state_.before) return Ending::interrupted;
+      options_.log(cat("held-out loss before training: ", std::fixed, std::setprecision(4), state_.before->loss));
+    }
+    for (bool is_told_to_stop = false;;) {
+      if (!state_.unreported) {
+        if (state_.step == outline_.total_steps) return Ending::finished;
+        if (is_told_to_stop || has_stalled()) return Ending::stopped_early;
+        if (is_interrupted()) return Ending::interrupted;
+        state_.count_step(work_.take_step(state_.step, state_.loss_scale));
+      }
+      StepMetrics step = *state_.unreported;
+      if (!review(step)) return Ending::interrupted;
+      const Control control = report(step);
+      is_told_to_stop = control.stop;
+      save_if_due(step, control);
     }
   }
-  return replies;
-}
 
-/// Ends a run that has diverged. In fp16, gradients that overflow only cost their step.
-template <Backend B>
-void TrainingLoop<B>::judge(StepMetrics& step) {
-  if (loss_scale_.is_dynamic()) step.loss_scale = loss_scale_.value();
-  step.skipped = !std::isfinite(step.grad_norm);
-  if (!std::isfinite(step.loss) || !loss_scale_.update(!step.skipped)) {
-    throw Error(cat("training diverged at step ", step.step, " (loss ", step.loss, ", gradient norm ",
-                    step.grad_norm, "), so no model was saved; try a lower learning rate",
-                    overflow_advice(model_.backend())));
+  /// Adds the evaluation and the samples, if they are due. False if a signal cut that short.
+  bool review(StepMetrics& step) {
+    step.total_steps = outline_.total_steps;
+    if (step.step == 1) step.evaluation_before = state_.before;
+    if (step.step < step.total_steps && !is_due(eval_strategy_of(options_), options_.eval_steps)) return true;
+    if (outline_.has_held_out_rows) {
+      step.evaluation = work_.evaluate();
+      if (!step.evaluation) return false;
+      state_.count_evaluation(*step.evaluation, options_.early_stopping_threshold);
+    }
+    step.samples = work_.sample_replies();
+    return true;
   }
-  if (step.skipped) {
-    options_.log(cat("step ", step.step,
-                     " is skipped, as its gradients overflowed fp16; the loss scale is now ",
-                     static_cast<Index>(loss_scale_.value())));
+
+  Control report(const StepMetrics& step) {
+    if (folder_ != nullptr) folder_->record().append(step);
+    state_.unreported.reset();
+    Control control;
+    for (const Callback& callback : callbacks_) callback.on_step(step, control);
+    if (control.save && folder_ == nullptr) throw InputError("a callback can save only in a run with an output_dir");
+    return control;
   }
-}
+
+  void save_if_due(const StepMetrics& step, const Control& control) {
+    const bool is_last = control.stop || step.step == step.total_steps || has_stalled();
+    const bool is_wanted = control.save || is_due(save_strategy_of(options_), options_.save_steps) ||
+                           (is_last && keeps_checkpoints(options_)) || is_interrupted();
+    const bool is_best = options_.load_best_model_at_end && step.evaluation &&
+                         (!state_.best || step.evaluation->loss < state_.best->evaluation.loss);
+    std::optional<BestCheckpoint> beaten;
+    if (is_best) beaten = std::exchange(state_.best, BestCheckpoint{step.step, *step.evaluation, !is_wanted});
+    if (!is_wanted && !is_best) return;
+    save();
+    if (beaten && beaten->is_extra) folder_->checkpoints().remove(beaten->step);
+    folder_->apply_limit(state_);
+  }
+
+  void save() {
+    if (!folder_->save(state_, [&](const fs::path& staging) { work_.save_tensors(staging); })) return;
+    for (const Callback& callback : callbacks_)
+      callback.on_save(folder_->checkpoints().path_of(state_.step), state_.step);
+  }
+
+  void save_for_a_signal() {
+    if (state_.step == 0) return options_.log("stopped before the first step");
+    save();
+    folder_->apply_limit(state_);
+    options_.log(cat("stopped after step ", state_.step, " of ", outline_.total_steps, "; --resume goes on from ",
+                     folder_->checkpoints().path_of(state_.step).string()));
+  }
+
+  void resume(const RunState& saved) {
+    state_ = saved;
+    const fs::path checkpoint = folder_->checkpoints().path_of(state_.step);
+    work_.load_weights(checkpoint);
+    work_.load_optimizer(checkpoint);
+    folder_->apply_limit(state_);
+  }
+
+  void conclude(TrainResult& result) {
+    if (!state_.has_updated) {
+      throw Error(cat("the gradients overflowed in every step, so nothing was trained and no model was saved",
+                      work_.overflow_advice()));
+    }
+    if (result.ending == Ending::stopped_early && has_stalled()) {
+      options_.log(cat("stopping early after step ", state_.step, ": the held-out loss has not fallen",
+                       options_.early_stopping_threshold > 0 ? " enough" : "", " in ", state_.stale_evaluations,
+                       state_.stale_evaluations == 1 ? " evaluation" : " evaluations"));
+    }
+    result.steps = state_.step;
+    result.tokens = state_.tokens;
+    result.seconds = state_.seconds;
+    result.last_loss = state_.last_loss;
+    result.before = state_.before;
+    result.after = state_.after;
+    if (options_.load_best_model_at_end && state_.best) load_best(*state_.best, result);
+    if (!result.after && outline_.has_held_out_rows) result.after = work_.evaluate();
+
+    const std::optional<Json> profile = work_.profile();
+    if (folder_ == nullptr) return;
+    work_.save_result(options_.output_dir);
+    folder_->record().result_is_saved(profile);
+  }
+
+  void load_best(const BestCheckpoint& best, TrainResult& result) {
+    if (best.step != state_.step) {
+      const fs::path checkpoint = folder_->checkpoints().path_of(best.step);
+      verified_manifest(checkpoint);
+      work_.load_weights(checkpoint);
+    }
+    options_.log(cat("the result is the best model, that of step ", best.step));
+    result.best_step = best.step;
+    result.after = best.evaluation;
+  }
+
+  void announce(Ending ending) const {
+    for (const Callback& callback : callbacks_) callback.on_end({ending, state_.steps_reported()});
+  }
+
+  bool is_due(Strategy strategy, Index every_steps) const {
+    return strategy != Strategy::no &&
+           state_.step % (strategy == Strategy::epoch ? outline_.steps_per_epoch : every_steps) == 0;
+  }
+
+  bool has_stalled() const {
+    return options_.early_stopping_patience && state_.stale_evaluations >= *options_.early_stopping_patience;
+  }
+
+  bool is_interrupted() const { return folder_ != nullptr && DeferredSignals::any_is_pending(); }
+
+  Work& work_;
+  const TrainOptions& options_;
+  RunOutline outline_;
+  RunFolder* folder_;
+  std::vector<Callback> callbacks_;
+  RunState state_;
+};
 
 }  // namespace lathe::detail

@@ -1,0 +1,206 @@
+// The part of a run that happens on a device: a step, an evaluation, and moving tensors to and from files.
+#pragma once
+
+#include <chrono>
+#include <cmath>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <lathe/optim/loss_scale.hpp>
+#include <lathe/optim/optimizer.hpp>
+#include <lathe/train/checkpoint/tensors.hpp>
+#include <lathe/train/detail/evaluation.hpp>
+#include <lathe/train/detail/profiler.hpp>
+#include <lathe/train/detail/rehearsal.hpp>
+#include <lathe/train/detail/training_loop.hpp>
+#include <lathe/train/detail/update_rule.hpp>
+#include <lathe/train/plan.hpp>
+
+namespace lathe::detail {
+
+/// Freezes parameters by name for as long as it lives, so that the next run on the model starts as this did.
+template <Backend B>
+class FrozenForARun {
+ public:
+  FrozenForARun(const Network<B>& network, const std::vector<std::string>& patterns) {
+    const auto parameters = network.named_parameters();
+    for (const auto& named : parameters) {
+      if (named.parameter.trainable()) trainable_.push_back(named.parameter);
+    }
+    apply_freeze(parameters, patterns);
+  }
+  FrozenForARun(const FrozenForARun&) = delete;
+  FrozenForARun& operator=(const FrozenForARun&) = delete;
+  ~FrozenForARun() {
+    for (const Parameter<B>& parameter : trainable_) parameter.set_trainable(true);
+  }
+
+ private:
+  std::vector<Parameter<B>> trainable_;
+};
+
+/// It borrows the model, the recipe, the rows, the options and the choices.
+template <Backend B>
+class DeviceWork final : public Work {
+ public:
+  DeviceWork(const Model<B>& model, const NetworkRecipe& recipe, const TokenizedRows& rows,
+             const TrainOptions& options, const Choices& choices, Schedule schedule, FlopRates rates)
+      : model_(model),
+        recipe_(recipe),
+        rows_(rows),
+        options_(options),
+        choices_(choices),
+        rates_(rates),
+        batching_(options, rows.max_length),
+        sampler_(rows.sampler.value()),
+        schedule_(schedule),
+        peak_rate_(peak_learning_rate(options, model.lora().has_value())),
+        frozen_(model.network(), options.freeze),
+        optimizer_(model.backend(), model.network().named_parameters(), update_rule(options),
+                   peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)),
+        peak_flops_(model.backend().peak_flops()) {
+    options.log(describe_run(model, rows.trained.size(), schedule));
+    describe_batches(rows.trained, sampler_, batching_, options.log);
+    for (const std::string& prompt : options.sample_prompts)
+      model.generate(prompt, {.max_new_tokens = 1});  // a prompt is refused now, or never
+  }
+
+  LossScale loss_scale_after(const LossScale& saved) const override;
+  StepMetrics take_step(Index done, LossScale& loss_scale) override;
+  std::vector<SampleReply> sample_replies() const override;
+
+  std::optional<Evaluation> evaluate() const override {
+    const auto is_interrupted = [&] { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(); };
+    return evaluate_in_passes(model_, rows_.evaluated, options_, choices_, is_interrupted);
+  }
+
+  void save_tensors(const fs::path& checkpoint) override {
+    model_.save(checkpoint);
+    save_optimizer(model_.backend(), checkpoint, optimizer_);
+  }
+  void load_weights(const fs::path& checkpoint) override {
+    load_trained_weights(model_.backend(), checkpoint, model_.network(), recipe_);
+  }
+  void load_optimizer(const fs::path& checkpoint) override {
+    restore_optimizer(model_.backend(), checkpoint, optimizer_);
+  }
+  void save_result(const fs::path& folder) const override { model_.save(folder, {.overwrite = true}); }
+
+  std::optional<Json> profile() const override {
+    if (!has_profiled_) return std::nullopt;
+    options_.log(profiler_.table());
+    return std::optional<Json>(std::in_place, profiler_.json());
+  }
+  const char* overflow_advice() const override { return detail::overflow_advice(model_.backend()); }
+
+ private:
+  std::vector<Batch> batches_of(Index step) const;
+  void judge(StepMetrics& step, LossScale& loss_scale) const;
+
+  const Model<B>& model_;
+  const NetworkRecipe& recipe_;
+  const TokenizedRows& rows_;
+  const TrainOptions& options_;
+  const Choices& choices_;
+  FlopRates rates_;
+  Batching batching_;
+  const Sampler& sampler_;
+  Schedule schedule_;
+  double peak_rate_;
+  FrozenForARun<B> frozen_;
+  Optimizer<B> optimizer_;
+  double peak_flops_;
+  Profiler profiler_;
+  bool is_warm_ = false, has_profiled_ = false;
+};
+
+template <Backend B>
+LossScale DeviceWork<B>::loss_scale_after(const LossScale& saved) const {
+  if (model_.backend().element() != Element::f16) return {};
+  if (saved.is_dynamic()) return saved;
+  Index targets = 0;
+  for (const Batch& batch : batches_of(0)) targets += std::ssize(batch.target_ids);
+  return LossScale::dynamic(targets);
+}
+
+template <Backend B>
+std::vector<Batch> DeviceWork<B>::batches_of(Index step) const {
+  const PassLimits limits = batching_.training_pass(choices_.micro_batch_tokens.value);
+  const RowIds rows = rows_of_step(sampler_, step);
+  std::vector<Batch> batches;
+  for (const RowRun& pass : split_into_passes(sizes_of(rows_.trained, rows), limits))
+    batches.push_back(collate(rows_.trained, pass.in(rows)));
+  return batches;
+}
+
+template <Backend B>
+StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
+  const B& backend = model_.backend();
+  StepMetrics step{.step = done + 1,
+                   .total_steps = schedule_.total_steps,
+                   .epoch = static_cast<double>(done + 1) / sampler_.steps_per_epoch(),
+                   .learning_rate = peak_rate_ * schedule_.factor(done)};
+  const double flops_before = backend.flops();
+  const auto start = std::chrono::steady_clock::now();
+  std::optional<Profiler::Step> profiled;
+  // The first step also pays for the first touch of every page.
+  if (options_.profile && (std::exchange(is_warm_, true) || step.step == step.total_steps)) {
+    profiled.emplace(profiler_);
+    has_profiled_ = true;
+  }
+
+  const std::vector<Batch> batches = batches_of(done);
+  const RandomKey random = RandomKey(options_.seed).fork("dropout").fork(step.step);
+  const auto loss = accumulate_gradients(backend, model_.network(), batches, random,
+                                         {choices_.recompute.value, loss_scale.value()});
+  const auto norm = optimizer_.step(schedule_.factor(done), loss_scale.value(), loss);
+  step.loss = values_of(backend, loss).front();
+  step.grad_norm = values_of(backend, norm).front();
+
+  profiled.reset();
+  step.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  for (const Batch& batch : batches) {
+    step.tokens += std::ssize(batch.tokens);
+    step.flops += rates_.of(batch);
+  }
+  step.executed_flops = backend.flops() - flops_before;
+  step.mfu = step.flops / step.seconds / peak_flops_;
+  step.peak_memory_bytes = backend.peak_memory_bytes();
+  judge(step, loss_scale);
+  return step;
+}
+
+template <Backend B>
+std::vector<SampleReply> DeviceWork<B>::sample_replies() const {
+  std::vector<SampleReply> replies;
+  for (const std::string& prompt : options_.sample_prompts) {
+    try {
+      std::string text = model_.generate(prompt, {.max_new_tokens = sample_tokens_for(options_)});
+      replies.push_back({prompt, std::move(text)});
+    } catch (const InputError& error) {  // an overflow in a sample is not worth the run
+      options_.log(cat("there is no sample reply: ", error.what()));
+    }
+  }
+  return replies;
+}
+
+/// Ends a run that has diverged. In fp16, gradients that overflow only cost their step.
+template <Backend B>
+void DeviceWork<B>::judge(StepMetrics& step, LossScale& loss_scale) const {
+  if (loss_scale.is_dynamic()) step.loss_scale = loss_scale.value();
+  step.skipped = !std::isfinite(step.grad_norm);
+  if (!std::isfinite(step.loss) || !loss_scale.update(!step.skipped)) {
+    throw Error(cat("training diverged at step ", step.step, " (loss ", step.loss, ", gradient norm ",
+                    step.grad_norm, "), so no model was saved; try a lower learning rate",
+                    overflow_advice(model_.backend())));
+  }
+  if (step.skipped) {
+    options_.log(cat("step ", step.step,
+                     " is skipped, as its gradients overflowed fp16; the loss scale is now ",
+                     static_cast<Index>(loss_scale.value())));
+  }
+}
+
+}  // namespace lathe::detail

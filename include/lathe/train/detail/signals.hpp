@@ -1,0 +1,68 @@
+// Puts off the end that SIGTERM and Ctrl-C bring, until the run has saved a checkpoint.
+#pragma once
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <ctime>
+#include <string_view>
+#include <vector>
+
+#include <unistd.h>
+
+namespace lathe::detail {
+
+/// A signal that the program handles or ignores is left to it.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    for (const int number : {SIGTERM, SIGINT}) {
+      struct sigaction action{};
+      if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
+      action.sa_handler = note;
+      action.sa_flags = SA_RESTART;
+      if (::sigaction(number, &action, nullptr) == 0) taken_.push_back(number);
+    }
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  DeferredSignals& operator=(const DeferredSignals&) = delete;
+  ~DeferredSignals() {
+    for (const int number : taken_) std::signal(number, SIG_DFL);
+    if (!taken_.empty()) pending_ = 0;
+  }
+
+  static bool any_is_pending() { return pending_ != 0; }
+
+  /// Ends the process as the signal would have, if one came, so that a shell or a scheduler sees why.
+  static void deliver() {
+    const int number = pending_;
+    if (number == 0) return;
+    std::fflush(nullptr);
+    std::signal(number, SIG_DFL);
+    std::raise(number);
+    std::_Exit(128 + number);  // a container's first process outlives a signal that it does not handle
+  }
+
+ private:
+  /// Some tools send one signal twice, so only a Ctrl-C that comes a second later is the user's second.
+  static void note(int number) {
+    timespec now{};
+    ::clock_gettime(CLOCK_MONOTONIC, &now);
+    const long long milliseconds = now.tv_sec * 1000LL + now.tv_nsec / 1'000'000;
+    if (pending_ == 0) {
+      first_at_ = milliseconds;
+      pending_ = number;
+      constexpr std::string_view notice = "\nsaving after this step; press Ctrl-C again to quit at once\n";
+      if (number == SIGINT) [[maybe_unused]] const auto shown = ::write(STDERR_FILENO, notice.data(), notice.size());
+    } else if (number == SIGINT && milliseconds - first_at_ > 1000) {
+      ::_exit(128 + number);
+    }
+  }
+
+  static inline std::atomic<int> pending_ = 0;
+  static inline std::atomic<long long> first_at_ = 0;
+  std::vector<int> taken_;
+};
+
+}  // namespace lathe::detail
