@@ -50,9 +50,14 @@ foreach(group IN LISTS groups)
 endforeach()
 file(CONFIGURE OUTPUT units.txt CONTENT "${units}")  # for tools/lint
 
+add_library(full_disk MODULE cli/full_disk.cpp)
+target_compile_features(full_disk PRIVATE cxx_std_20)
+target_link_libraries(full_disk PRIVATE ${CMAKE_DL_LIBS})
+
 target_compile_definitions(cli_tests PRIVATE LATHE_COMMAND="$<TARGET_FILE:lathe_cli>"
-                                             LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>")
-add_dependencies(cli_tests lathe_cli fine_tune)
+                                             LATHE_EXAMPLE="$<TARGET_FILE:fine_tune>"
+                                             LATHE_FULL_DISK="$<TARGET_FILE:full_disk>")
+add_dependencies(cli_tests lathe_cli fine_tune full_disk)
 
 # The sanitizer build runs the example on a tiny model only, and would spend minutes optimising its kernels.
 target_compile_options(fine_tune PRIVATE $<$<CONFIG:Debug>:-O0>)

@@ -31,6 +31,7 @@ class CommandTable {
     add_generate();
     add_data();
     add_tokenizer();
+    add_report();
     begin("devices", "Report the hardware, and what auto would take", devices);
     add("json", request_.json, "Print one JSON object");
   }
@@ -76,7 +77,7 @@ class CommandTable {
   Setting& add(Setting added) {
     const std::string& name = added.name;
     if (is_among({"model", "adapter", "data", "eval_data", "output_dir", "tokenizer", "chat_template",
-                  "cache_dir"},
+                  "cache_dir", "runs", "output"},
                  name)) {
       added.content = Content::path;
       added.type.replace(0, added.type.find(' '), "PATH");
@@ -230,6 +231,12 @@ class CommandTable {
     add("output_dir", request_.options.output_dir, "Folder for tokenizer.json").is_required = true;
     add("overwrite_output_dir", request_.options.overwrite_output_dir, "Replace a tokenizer that is there");
     add_threads();
+  }
+
+  void add_report() {
+    begin("report", "Write an HTML page with the curves, settings and samples of runs", report);
+    add("runs", request_.runs, "The runs' output folders").takes_bare_words = true;
+    add("output", request_.output, "The page (default: report.html, in the folder if there is only one)");
   }
 
   std::vector<Command> commands_;

@@ -10,6 +10,7 @@
 #include "data_view.hpp"
 #include "plan_view.hpp"
 #include "replies.hpp"
+#include "report.hpp"
 #include "session.hpp"
 #include "terminal.hpp"
 
@@ -148,6 +149,13 @@ void train_tokenizer(Request request) {
     session.progress.say("the text has too few repeated pairs for " +
                          counted(request.bpe.vocab_size, "token"));
   std::cout << "saved a tokenizer of " << size << " tokens in " << folder.string() << '\n';
+}
+
+void report(Request request) {  // NOLINT(performance-unnecessary-value-param): all commands have one type
+  Progress progress;
+  const auto page =
+      write_report(request.runs, request.output, [&](std::string_view text) { progress.say(text); });
+  std::cout << "wrote " << printable(page.string()) << '\n';
 }
 
 void devices(Request request) {

@@ -31,6 +31,9 @@ struct Request {
 
   lathe::BpeOptions bpe{.special_tokens = {}};  ///< with no special tokens, the library's are taken
 
+  std::vector<std::string> runs;
+  std::optional<std::string> output;
+
   std::optional<lathe::Index> rows;
   bool json = false;
 };
@@ -41,6 +44,7 @@ void eval(Request request);
 void generate(Request request);
 void show_data(Request request);
 void train_tokenizer(Request request);
+void report(Request request);
 void devices(Request request);
 
 }  // namespace cli

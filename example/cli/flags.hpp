@@ -44,6 +44,14 @@ inline std::vector<std::string> take_values(std::span<const std::string>& words,
   return values;
 }
 
+inline const Setting& owner_of_bare(const std::string& word, const std::vector<Setting>& settings) {
+  for (const Setting& setting : settings) {
+    if (setting.takes_bare_words && !word.starts_with('-')) return setting;
+  }
+  throw lathe::InputError(
+      in_quotes(word) + " belongs to no option; options start with --, and text with spaces goes in quotes");
+}
+
 /// Each setting once. It stops at a call for help, which is then the only one.
 inline std::vector<Given> read_flags(const std::string& command, std::span<const std::string> words,
                                      const std::vector<Setting>& settings) {
@@ -51,18 +59,16 @@ inline std::vector<Given> read_flags(const std::string& command, std::span<const
   while (!words.empty()) {
     const std::string& word = words.front();
     if (word == "--help" || word == "-h") return {{"help"}};
-    if (!word.starts_with("--")) {
-      throw lathe::InputError(
-          in_quotes(word) +
-          " belongs to no option; options start with --, and text with spaces goes in quotes");
-    }
-    const auto [setting, is_negated] = setting_named(settings, name_in_flag(word));
+    const bool is_bare = !word.starts_with("--");
+    const auto [setting, is_negated] = is_bare ? std::pair(&owner_of_bare(word, settings), false)
+                                               : setting_named(settings, name_in_flag(word));
     if (setting == nullptr) {
       throw lathe::InputError(command + " has no option " + word.substr(0, word.find('=')) +
                               "; the nearest is " + flag_of(nearest_setting(name_in_flag(word), settings)) +
                               ", and --help lists them all");
     }
-    Given given{setting->name, take_values(words, *setting, settings)};
+    Given given{setting->name, is_bare ? std::vector{word} : take_values(words, *setting, settings)};
+    if (is_bare) words = words.subspan(1);
     if (is_negated) negate(given);
 
     Given* const earlier = find_named(all, given.name);

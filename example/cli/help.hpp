@@ -28,7 +28,7 @@ inline void print_help(const Command& command) {
   app.get_formatter()->column_width(help_column);
   app.get_help_ptr()->group(Setting().group);
   for (const Setting& setting : command.settings) {
-    const std::string flag = flag_of(setting.name);
+    const std::string flag = setting.takes_bare_words ? setting.name : flag_of(setting.name);
     CLI::Option* option =
         setting.arity == Arity::none ? app.add_flag(flag) : app.add_option(flag)->type_name(setting.type);
     option->description(setting.help)->group(setting.group)->required(setting.is_required);

@@ -51,7 +51,8 @@ inline bool rules_out(const Given& one, const Given& other) {
     return has_value(&one, name, word) && is_among(rivals, other.name);
   };
   const auto steps_are_unused = [&](const std::string& what) {
-    return one.name == what + "_strategy" && !has_value(&one, one.name, "steps") && other.name == what + "_steps";
+    return one.name == what + "_strategy" && !has_value(&one, one.name, "steps") &&
+           other.name == what + "_steps";
   };
   return pair("max_steps", {"num_train_epochs"}) || pair("warmup_steps", {"warmup_ratio"}) ||
          pair("global_batch_size", {"gradient_accumulation_steps"}) || pair("val_set_size", {"eval_data"}) ||
@@ -59,6 +60,8 @@ inline bool rules_out(const Given& one, const Given& other) {
          pair("data", {"prompt", "system", "raw"}) ||
          (is_on(&other) && choice("lr_scheduler_type", "constant", {"warmup_steps", "warmup_ratio"})) ||
          (is_on(&other) && (steps_are_unused("save") || steps_are_unused("eval"))) ||
+         (!other.file.empty() &&
+          choice("optim", "adafactor", {"adam_beta1", "adam_beta2", "adam_epsilon"})) ||
          choice("method", "full", lora_shape_names()) ||
          choice("method", "full", {"lora_dropout", "adapter", "quantization"}) ||
          choice("method", "lora", {"quantization"});
@@ -78,8 +81,10 @@ inline bool is_supported(std::string_view name, const std::vector<Given>& all) {
   const bool watches_the_loss = any({"val_set_size", "eval_data"}) && any({"eval_steps", "eval_strategy"});
   if (name == "load_best_model_at_end" || name == "early_stopping_patience") return watches_the_loss;
   if (name == "early_stopping_threshold") return watches_the_loss && any({"early_stopping_patience"});
-  if (name == "save_total_limit") return any({"save_steps", "save_strategy", "resume", "load_best_model_at_end"});
-  if (name == "eval_steps" || name == "eval_strategy") return any({"val_set_size", "eval_data", "sample_prompts"});
+  if (name == "save_total_limit")
+    return any({"save_steps", "save_strategy", "resume", "load_best_model_at_end"});
+  if (name == "eval_steps" || name == "eval_strategy")
+    return any({"val_set_size", "eval_data", "sample_prompts"});
   if (name == "per_device_eval_batch_size") return any({"val_set_size", "eval_data"});
   if (name == "sample_tokens") return any({"sample_prompts"});
   const bool has_temperature = find_named(all, "temperature") != nullptr;

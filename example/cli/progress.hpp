@@ -93,7 +93,7 @@ class Progress {
   bool is_drawn_ = false;
   Clock::time_point next_{};
   double seconds_ = 0;
-  double useful_seconds_ = 0;  // what the steps would take at the device's peak
+  double useful_seconds_ = 0;            // what the steps would take at the device's peak
   lathe::Index steps_ = 0, tokens_ = 0;  // of this process, if the run was resumed
 };
 

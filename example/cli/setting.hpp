@@ -55,6 +55,7 @@ struct Setting {
   std::function<void(const std::string& label, const std::string& word)> take{};
   Content content = Content::names;
   bool is_required = false;
+  bool takes_bare_words = false;  ///< those that follow no flag
   std::string group = "Options";
 
   bool is_list() const { return arity == Arity::list || arity == Arity::list_by_repeating; }

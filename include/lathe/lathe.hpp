@@ -13,15 +13,12 @@
 #define LATHE_INSTANTIATE_PLANNER() template class lathe::detail::BasicPlanner<lathe::MetaBackend>
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define LATHE_DETAIL_INSTANTIATE(keywords, D, P)                                                          \
-  keywords class lathe::Trainer<D, P>;                                                                    \
-  keywords class lathe::Model<lathe::BackendFor<D, P>>;                                                   \
-  keywords auto lathe::accumulate_gradients(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&,    \
-                                            std::span<const Batch>, RandomKey, const GradientOptions&)    \
-      -> BackendFor<D, P>::Tensor;                                                                        \
-  keywords void lathe::detail::generate_tokens(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&, \
-                                               std::span<const TokenId>, Index,                           \
-                                               const std::function<bool(TokenId)>&)
+#define LATHE_DETAIL_INSTANTIATE(keywords, D, P)                                                       \
+  keywords class lathe::Trainer<D, P>;                                                                 \
+  keywords class lathe::Model<lathe::BackendFor<D, P>>;                                                \
+  keywords auto lathe::accumulate_gradients(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&, \
+                                            std::span<const Batch>, RandomKey, const GradientOptions&) \
+      -> BackendFor<D, P>::Tensor
 // NOLINTEND(bugprone-macro-parentheses)
 
 #ifdef LATHE_EXTERN_TEMPLATES

@@ -4,12 +4,14 @@
 #include <string>
 #include <utility>
 
+#include "cli/checkpoints.hpp"
 #include "cli/command.hpp"
 #include "cli/configs.hpp"
 #include "cli/data.hpp"
 #include "cli/generation.hpp"
 #include "cli/recipes.hpp"
 #include "cli/settings.hpp"
+#include "cli/survival.hpp"
 
 namespace lathe::test {
 namespace {

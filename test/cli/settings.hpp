@@ -91,10 +91,20 @@ TEST_F(Settings, EachOneOfTrainHasAnEffect) {
       {"--data-weights 1,9", "--data questions.jsonl chats.jsonl"},
       {"--eval-data chats.jsonl"},
       {"--method lora"},
-      {"--optim sgd", "", "must be one of adamw"},
+      {"--optim adafactor"},
       {"--output-dir other"},
       {"--overwrite-output-dir", "--output-dir used"},
+      {"--resume"},
       {"--save-steps 1"},
+      {"--save-strategy epoch"},
+      {"--save-total-limit 1", "--save-steps 1"},
+      {"--eval-strategy epoch", "--eval-data chats.jsonl --global-batch-size 9"},
+      {"--load-best-model-at-end", "--eval-data chats.jsonl --eval-steps 1"},
+      {"--early-stopping-patience 1",
+       "--eval-data chats.jsonl --eval-steps 1 --learning-rate 0 --max-steps 3"},
+      {"--early-stopping-threshold 9",
+       "--data chats.jsonl --eval-data chats.jsonl --eval-steps 1 --early-stopping-patience 1 --max-steps 3"},
+      {"--report-to tensorboard"},
       {"--from-scratch"},
       {"--tokenizer gpt2"},
       {"--chat-template plain.jinja"},
@@ -147,6 +157,7 @@ TEST_F(Settings, EachOneOfTrainHasAnEffect) {
   };
   std::set<std::string> untried = flags_of_train();
   untried.erase("--cache-dir");  // needs a large file, so it has a test of its own
+  untried.erase("--run-name");   // shows only in trackers and reports, whose tests have it
   std::map<std::string, std::pair<std::string, Outcome>> without;
   for (const auto& [change, context, said] : cases) {
     SCOPED_TRACE(change);

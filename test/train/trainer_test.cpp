@@ -89,15 +89,15 @@ TEST(OutputFolder, AFailedOverwriteKeepsTheEarlierResultAndItsRecord) {
     auto model = trainer.load(tiny_model("gpt2"));
     trainer.fit(model, uneven_rows());
   };
-  const auto text_of = [&](const char* metrics) {
-    return file_text(scratch / "model.safetensors") + file_text(scratch / "lathe_settings.json") +
+  const auto text_of = [&](const char* settings, const char* metrics) {
+    return file_text(scratch / "model.safetensors") + file_text(scratch / settings) +
            file_text(scratch / metrics);
   };
   run(1e-3);
-  const std::string earlier = text_of("metrics.jsonl");
+  const std::string earlier = text_of("lathe_settings.json", "metrics.jsonl");
   for (int attempt = 0; attempt < 2; ++attempt) {
     EXPECT_THROW(run(1e30), Error);
-    EXPECT_TRUE(text_of("metrics.earlier.jsonl") == earlier);
+    EXPECT_TRUE(text_of("lathe_settings.earlier.json", "metrics.earlier.jsonl") == earlier);
   }
   run(1e-4);
   EXPECT_FALSE(fs::exists(scratch / "metrics.earlier.jsonl"));
@@ -106,10 +106,8 @@ TEST(OutputFolder, AFailedOverwriteKeepsTheEarlierResultAndItsRecord) {
 TEST(OutputFolder, NeverMixesTheCheckpointsOfTwoRuns) {
   const TempDir scratch;
   scratch.write("checkpoint-300/model.safetensors", "earlier");
-  const CpuTrainer trainer(
-      quiet({.output_dir = scratch.path(), .overwrite_output_dir = true, .save_steps = 1}));
-  auto model = trainer.load(tiny_model("gpt2"));
-  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, refuses_with("checkpoint-300", "earlier run"));
+  EXPECT_THAT([&] { CpuTrainer({.output_dir = scratch.path(), .overwrite_output_dir = true}); },
+              refuses_with("checkpoint-300", "earlier run", "--resume"));
 }
 
 TEST(OutputFolder, CannotBeTheModelsOwn) {
@@ -301,6 +299,18 @@ TEST(Options, WrongOrIneffectiveOnesAreRefusedByName) {
   EXPECT_THAT(fitting({.num_train_epochs = 1e30}), refuses_with("at most"));
   EXPECT_THAT(fitting({.max_length = 257}), refuses_with("max_length", "256 positions"));
   EXPECT_THAT(fitting({.save_steps = 2}), refuses_with("save_steps", "output_dir"));
+  EXPECT_THAT(fitting({.resume = true}), refuses_with("resume", "output_dir"));
+  EXPECT_THAT(fitting({.save_strategy = Strategy::steps}), refuses_with("needs save_steps"));
+  EXPECT_THAT(fitting({.eval_strategy = Strategy::epoch, .eval_steps = 2}),
+              refuses_with("eval_steps", "epoch"));
+  EXPECT_THAT(fitting({.save_total_limit = 2}), refuses_with("save_total_limit", "no effect"));
+  EXPECT_THAT(fitting({.val_set_size = 2, .early_stopping_patience = 2}),
+              refuses_with("patience", "eval_steps"));
+  EXPECT_THAT(fitting({.eval_steps = 1, .early_stopping_patience = 2}),
+              refuses_with("patience", "val_set_size"));
+  EXPECT_THAT(fitting({.early_stopping_threshold = 1}), refuses_with("threshold", "patience"));
+  EXPECT_THAT(fitting({.optim = OptimizerType::adafactor, .adam_beta2 = 0.9}),
+              refuses_with("adam_beta2", "adafactor"));
   EXPECT_THAT(fitting({.gradient_accumulation_steps = 3, .global_batch_size = 16}),
               refuses_with("global_batch_size makes 2"));
   EXPECT_THAT(fitting({.packing = true, .group_by_length = true}), refuses_with("group_by_length"));

@@ -13,6 +13,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/io/detail/json_builder.hpp>
 #include <lathe/io/file.hpp>
@@ -28,7 +29,7 @@ inline constexpr std::size_t max_json_depth = 128;
 /// Parses in linear time. As in Python, a repeated key keeps its first place and its last value.
 /// A byte order mark is skipped. Errors start with `where`.
 inline Json parse_json(std::string_view text, std::string_view where) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.remove_prefix(3);
+  text = without_utf8_mark(text);
   return detail::JsonBuilder::parse(text, where, max_json_depth, detail::RepeatedKeys::last_wins);
 }
 

@@ -107,6 +107,7 @@ inline Json metrics_json(const StepMetrics& step) {
   line["flops"] = step.flops;
   line["executed_flops"] = step.executed_flops;
   line["peak_memory_bytes"] = step.peak_memory_bytes;
+  line["timestamp"] = step.timestamp;
   if (step.loss_scale) line["loss_scale"] = *step.loss_scale;
   if (step.evaluation_before) line["eval_loss_before"] = step.evaluation_before->loss;
   if (step.evaluation) line["eval_loss"] = step.evaluation->loss;

@@ -40,6 +40,7 @@ struct StepMetrics {
   std::optional<Evaluation> evaluation{};  ///< after the update, if one was due
   std::vector<SampleReply> samples{};      ///< likewise
   std::optional<Evaluation> evaluation_before{};  ///< in step 1: of the model as the run found it
+  double timestamp = 0;                           ///< Unix time, in seconds, at the step's end
 
   double tokens_per_second() const { return tokens / seconds; }
 };

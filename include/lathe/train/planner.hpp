@@ -215,7 +215,7 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
       source.new_lora || (!options_.output_dir.empty() && (work.recipe.lora || !work.recipe.is_quantized()));
   (trains ? work.steps : work.evaluated).push_back({{.tokens = 2, .targets = 1}});
   work.freeze = options_.freeze;
-work.optim = options_.optim;
+  work.optim = options_.optim;
   const BasicPlanner least({.max_memory = options_.max_memory}, policies_, host_);
   return with_source(least.settle(work, held), std::move(source));
 }
@@ -229,7 +229,7 @@ Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const
     rows.sampler.emplace(rows.trained, work.batching.sampler);
     work.steps = steps_to_plan(rows.trained, *rows.sampler, options_);
     work.freeze = options_.freeze;
-work.optim = options_.optim;
+    work.optim = options_.optim;
     Index longest = 0;
     for (const std::string& prompt : options_.sample_prompts)
       longest = std::max(longest, prompt_tokens(files, prompt));

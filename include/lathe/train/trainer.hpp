@@ -167,7 +167,8 @@ TrainResult Trainer<D, P, Par>::run(const Model& model, const Plan& plan) const 
   callbacks.insert(callbacks.end(), callbacks_.begin(), callbacks_.end());
   const detail::RunOutline outline{settings, schedule.total_steps, rows.sampler->steps_per_epoch(),
                                    !rows.evaluated.empty()};
-  return detail::TrainingLoop(work, options_, outline, folder ? &*folder : nullptr, std::move(callbacks)).run();
+  return detail::TrainingLoop(work, options_, outline, folder ? &*folder : nullptr, std::move(callbacks))
+      .run();
 }
 
 template <class D, class P, class Par>

@@ -28,8 +28,7 @@ inline constexpr int encoding_revision = 1;
 inline constexpr std::uint64_t least_cached_bytes = 1 << 20;
 
 inline fs::path default_cache_dir() {
-  const fs::path user_cache = environment_text({"XDG_CACHE_HOME"}, "~/.cache");
-  return expand_home(environment_text({"LATHE_CACHE"}, user_cache / "lathe")) / "tokens";
+  return expand_home(environment_text({"LATHE_CACHE"}, user_cache_dir() / "lathe")) / "tokens";
 }
 
 /// Makes the folder if need be.

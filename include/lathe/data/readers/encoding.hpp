@@ -15,6 +15,7 @@
 
 #include <iconv.h>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/core/log.hpp>
 #include <lathe/data/readers/bytes.hpp>
@@ -22,8 +23,6 @@
 #include <lathe/text/utf8.hpp>
 
 namespace lathe::detail {
-
-inline constexpr std::string_view utf8_mark = "\xEF\xBB\xBF";
 
 /// What does not decode becomes a byte that UTF-8 never has, so that only its own row is refused.
 class DecodedBytes final : public ByteSource {

@@ -60,7 +60,7 @@ class HubClient {
   /// Completes `partial`, which may already hold the start of the file. `report` gets the bytes done.
   void download(const RemoteFile& remote, std::string_view file, const Descriptor& partial,
                 const std::function<void(std::uint64_t)>& report) {
-    if (partial.size() > remote.size) partial.clear();
+    if (partial.size() > remote.size) partial.cut_to(0);
     std::uint64_t furthest = *partial.size();
     report(furthest);
     for (int failures = 1; partial.size() != remote.size; ++failures) {
@@ -181,7 +181,7 @@ class HubClient {
     const std::uint64_t kept = *partial.size();
     std::optional<std::uint64_t> offset;
     const auto start_afresh = [&](std::string_view cause) {
-      partial.clear();
+      partial.cut_to(0);
       throw Setback(cat(cause, " the ", remote.size, " bytes that it announced"));
     };
     // Asking the Hub again, not the storage it named before, renews a signed address that has expired.

@@ -11,6 +11,7 @@
 #include <pwd.h>
 #include <unistd.h>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/io/detail/ascii.hpp>
 #include <lathe/io/detail/model_files.hpp>
@@ -39,6 +40,8 @@ inline fs::path expand_home(std::string_view path) {
   return home.empty() ? std::string(path) : home.append(path.substr(1));
 }
 
+inline fs::path user_cache_dir() { return expand_home(environment_text({"XDG_CACHE_HOME"}, "~/.cache")); }
+
 inline std::chrono::seconds environment_timeout(const char* name, std::chrono::seconds fallback) {
   constexpr double longest = 24 * 60 * 60;  // libcurl counts milliseconds in an int
   const std::string text = trim_blanks(environment_text({name}, "0"));
@@ -58,7 +61,7 @@ inline std::string environment_token(const fs::path& hf_home) {
   if (token.empty() && is_file(file) && ::access(file.c_str(), R_OK) == 0) {
     source = file.string();
     const std::string text = read_file(file);
-    token = trim_blanks(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+    token = trim_blanks(without_utf8_mark(text));
   }
   if (std::ranges::any_of(token, [](unsigned char letter) { return letter <= ' ' || letter > '~'; }))
     throw InputError(cat(source, ": a token must be one word of ASCII"));
@@ -77,8 +80,7 @@ struct HubSettings {
   std::chrono::milliseconds first_pause{500};  // doubles after each attempt
 
   static HubSettings from_environment() {
-    const fs::path user_cache = environment_text({"XDG_CACHE_HOME"}, "~/.cache");
-    const fs::path hf_home = expand_home(environment_text({"HF_HOME"}, user_cache / "huggingface"));
+    const fs::path hf_home = expand_home(environment_text({"HF_HOME"}, user_cache_dir() / "huggingface"));
     HubSettings settings;
     settings.cache =
         expand_home(environment_text({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, hf_home / "hub"));

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/core/token.hpp>
 #include <lathe/io/file.hpp>
@@ -147,8 +148,7 @@ inline fs::path template_file(const std::string& name) {
 }
 
 inline TemplateSource template_source(std::string text, const fs::path& path) {
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  if (text.starts_with(utf8_mark)) text.erase(0, utf8_mark.size());
   if (first_invalid_utf8(text)) throw InputError(cat(path.string(), ": is not UTF-8 text"));
   return {std::move(text), path.string()};
 }

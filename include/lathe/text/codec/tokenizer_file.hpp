@@ -9,6 +9,7 @@
 #include <string_view>
 #include <utility>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/io/json.hpp>
 #include <lathe/io/model_file.hpp>
@@ -75,7 +76,7 @@ inline std::string tokenizer_file_from_older_files(const TextFolders& folder, co
   const std::string text = read_model_file(path);
   if (first_invalid_utf8(text)) throw InputError(cat(path.string(), ": is not UTF-8 text"));
   Json& merges = file["model"]["merges"];
-  for (std::size_t begin = text.starts_with("\xEF\xBB\xBF") ? 3 : 0; begin < text.size();) {
+  for (std::size_t begin = text.starts_with(utf8_mark) ? utf8_mark.size() : 0; begin < text.size();) {
     const std::size_t end = std::min(text.find_first_of("\r\n", begin), text.size());
     const std::string_view line = std::string_view(text).substr(begin, end - begin);
     if (!line.empty() && !line.starts_with("#version")) merges.push_back(line);

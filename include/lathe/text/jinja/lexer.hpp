@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include <lathe/core/byte_order_mark.hpp>
 #include <lathe/text/jinja/arena.hpp>
 #include <lathe/text/jinja/numbers.hpp>
 #include <lathe/text/jinja/unicode.hpp>
@@ -25,7 +26,7 @@ struct Token {
 
 /// Drops a byte order mark and one final line break, and turns every line break into \n.
 inline std::string normalize_source(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
+  source = without_utf8_mark(source);
   std::string text;
   for (std::size_t i = 0; i < source.size(); ++i) {
     if (source[i] != '\n' || i == 0 || source[i - 1] != '\r') text += source[i] == '\r' ? '\n' : source[i];

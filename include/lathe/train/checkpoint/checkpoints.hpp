@@ -35,7 +35,8 @@ class Checkpoints {
     for (const fs::directory_entry& entry : fs::directory_iterator(folder_, absent)) {
       const std::string name = entry.path().filename().string();
       Index step = 0;
-      if (name.starts_with(prefix)) std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
+      if (name.starts_with(prefix))
+        std::from_chars(name.data() + prefix.size(), name.data() + name.size(), step);
       if (step > 0 && name == cat(prefix, step)) all.push_back(step);
     }
     std::ranges::sort(all, std::greater());

@@ -67,19 +67,48 @@ class Differences {
 
   void in_settings(const Json& saved, const Json& now) {
     // These change when and where things happen, or show in the model's and the data's content.
-    static constexpr auto free = std::to_array<std::string_view>(
-        {"format_version", "total_steps", "model", "adapter", "tokenizer", "chat_template", "skip_bad_rows", "device",
-         "precision", "parallel", "threads", "attn_impl", "micro_batch_tokens", "recompute", "max_memory", "profile",
-         "output_dir", "overwrite_output_dir", "resume", "save_strategy", "save_steps", "save_total_limit", "cache_dir",
-         "per_device_train_batch_size", "gradient_accumulation_steps", "global_batch_size", "eval_strategy",
-         "eval_steps", "per_device_eval_batch_size", "sample_prompts", "sample_tokens", "load_best_model_at_end",
-         "early_stopping_patience", "early_stopping_threshold", "report_to", "run_name"});
+    static constexpr auto free = std::to_array<std::string_view>({"format_version",
+                                                                  "total_steps",
+                                                                  "model",
+                                                                  "adapter",
+                                                                  "tokenizer",
+                                                                  "chat_template",
+                                                                  "skip_bad_rows",
+                                                                  "device",
+                                                                  "precision",
+                                                                  "parallel",
+                                                                  "threads",
+                                                                  "attn_impl",
+                                                                  "micro_batch_tokens",
+                                                                  "recompute",
+                                                                  "max_memory",
+                                                                  "profile",
+                                                                  "output_dir",
+                                                                  "overwrite_output_dir",
+                                                                  "resume",
+                                                                  "save_strategy",
+                                                                  "save_steps",
+                                                                  "save_total_limit",
+                                                                  "cache_dir",
+                                                                  "per_device_train_batch_size",
+                                                                  "gradient_accumulation_steps",
+                                                                  "global_batch_size",
+                                                                  "eval_strategy",
+                                                                  "eval_steps",
+                                                                  "per_device_eval_batch_size",
+                                                                  "sample_prompts",
+                                                                  "sample_tokens",
+                                                                  "load_best_model_at_end",
+                                                                  "early_stopping_patience",
+                                                                  "early_stopping_threshold",
+                                                                  "report_to",
+                                                                  "run_name"});
     Json then;  // a setting that is newer than the checkpoint had its default
     add_settings(then, TrainOptions());
     add_settings(then, Lora());
     then.update(saved);
-    const bool length_is_free = now.at("lr_scheduler_type").get<std::string>().starts_with("constant") &&
-                                now.at("warmup_ratio") == 0;
+    const bool length_is_free =
+        now.at("lr_scheduler_type").get<std::string>().starts_with("constant") && now.at("warmup_ratio") == 0;
     for (const auto& entry : now.items()) {
       const std::string& name = entry.key();
       const bool is_length = name == "max_steps" || name == "num_train_epochs";
@@ -99,7 +128,8 @@ class Differences {
  private:
   void compare(std::string_view name, const Json& then, const Json& now) {
     const auto shown = [](const Json& value) {
-      return value.is_null() ? "not set" : value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+      return value.is_null() ? "not set"
+                             : value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
     };
     if (then != now) all_.push_back(cat(name, " was ", shown(then), ", and is now ", shown(now)));
   }
@@ -119,15 +149,18 @@ class Differences {
   }
 
   void in_data(std::string_view what, const Json& then, const Json& now) {
-    if (then.size() != now.size()) return compare(cat("the number of sources of ", what), then.size(), now.size());
+    if (then.size() != now.size())
+      return compare(cat("the number of sources of ", what), then.size(), now.size());
     const auto shown = [](const Json& source) {
       return cat(source.at("name").get<std::string>(), " (", source.at("rows").get<Index>(), " rows, ",
                  source.at("tokens").get<Index>(), " tokens)");
     };
     for (std::size_t i = 0; i < now.size(); ++i) {
       if (then[i].at("xxh3") != now[i].at("xxh3") || then[i].at("rows") != now[i].at("rows"))
-        all_.push_back(cat(what, " was ", shown(then[i]), ", and ", shown(now[i]), " now gives other tokens"));
-      compare(cat("the weight of ", now[i].at("name").get<std::string>()), then[i].at("weight"), now[i].at("weight"));
+        all_.push_back(
+            cat(what, " was ", shown(then[i]), ", and ", shown(now[i]), " now gives other tokens"));
+      compare(cat("the weight of ", now[i].at("name").get<std::string>()), then[i].at("weight"),
+              now[i].at("weight"));
     }
   }
 

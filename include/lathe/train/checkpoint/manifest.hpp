@@ -17,7 +17,6 @@ namespace lathe::detail {
 
 inline constexpr int checkpoint_format_version = 1;
 inline constexpr const char* manifest_file = "lathe_checkpoint.json";
-inline constexpr const char* optimizer_file = "optimizer.safetensors";
 
 /// Not damage: a resume must not pass over it.
 struct NewerCheckpoint : InputError {
@@ -52,8 +51,9 @@ inline JsonFields read_manifest(const fs::path& checkpoint) {
   const fs::path file = checkpoint / manifest_file;
   JsonFields manifest(read_model_json(file), file.string());
   if (const int version = manifest.get<int>("format_version"); version > checkpoint_format_version) {
-    throw NewerCheckpoint(cat(file.string(), ": has format version ", version, ", but this lathe reads up to ",
-                              checkpoint_format_version, "; use a newer lathe"));
+    throw NewerCheckpoint(cat(file.string(), ": has format version ", version,
+                              ", but this lathe reads up to ", checkpoint_format_version,
+                              "; use a newer lathe"));
   }
   if (manifest.get<std::string>("checksum") != manifest_checksum(manifest.json()))
     throw InputError(cat(file.string(), ": does not match its checksum"));
@@ -69,7 +69,8 @@ inline JsonFields verified_manifest(const fs::path& checkpoint) {
     const fs::path file = checkpoint / entry.key();
     const std::uint64_t bytes = open_model_file(checkpoint, entry.key()).size().value_or(0);
     if (const auto written = wanted.get<std::uint64_t>("bytes"); bytes != written)
-      throw InputError(cat(file.string(), ": has ", bytes, " bytes, not the ", written, " that were written"));
+      throw InputError(
+          cat(file.string(), ": has ", bytes, " bytes, not the ", written, " that were written"));
     if (hash_file(file) != wanted.get<std::string>("xxh3"))
       throw InputError(cat(file.string(), ": does not match its checksum"));
   }

@@ -83,6 +83,7 @@ void for_each_measure(Step& step, const Use& use) {
   use("flops", step.flops);
   use("executed_flops", step.executed_flops);
   use("mfu", step.mfu);
+  use("timestamp", step.timestamp);
 }
 
 inline Json state_json(const RunState& state) {
@@ -99,7 +100,8 @@ inline Json state_json(const RunState& state) {
   if (const LossScale& scale = state.loss_scale; scale.is_dynamic())
     all["loss_scale"] = {{"value", scale.value()}, {"good_steps", scale.good_steps()}};
   if (const auto& best = state.best)
-    all["best"] = {{"step", best->step}, {"eval", evaluation_json(best->evaluation)}, {"is_extra", best->is_extra}};
+    all["best"] = {
+        {"step", best->step}, {"eval", evaluation_json(best->evaluation)}, {"is_extra", best->is_extra}};
   if (const auto& step = state.unreported) {
     Json& measures = all["unreported"];
     for_each_measure(*step, [&](const char* key, auto value) { measures[key] = value; });
@@ -135,7 +137,8 @@ inline RunState state_from(const JsonFields& all) {
                      .loss = state.last_loss,
                      .grad_norm = measures.get("grad_norm", std::numeric_limits<double>::infinity()),
                      .skipped = !measures.has("grad_norm")};
-    for_each_measure(step, [&]<class Number>(const char* key, Number& value) { value = measures.get<Number>(key); });
+    for_each_measure(
+        step, [&]<class Number>(const char* key, Number& value) { value = measures.get<Number>(key); });
     if (measures.has("loss_scale")) step.loss_scale = measures.get<float>("loss_scale");
     state.unreported = step;
   }

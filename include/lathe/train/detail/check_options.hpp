@@ -46,7 +46,8 @@ inline bool keeps_checkpoints(const TrainOptions& options) {
 
 /// `what` is "save" or "eval".
 inline void check_strategy(std::string_view what, Strategy strategy, Index steps) {
-  if (strategy == Strategy::steps && steps == 0) throw InputError(cat(what, "_strategy steps needs ", what, "_steps"));
+  if (strategy == Strategy::steps && steps == 0)
+    throw InputError(cat(what, "_strategy steps needs ", what, "_steps"));
   if (strategy != Strategy::steps && steps > 0) {
     throw InputError(cat(what, "_steps has no effect with ", what, "_strategy ",
                          strategy == Strategy::no ? "no" : "epoch"));
@@ -64,7 +65,8 @@ inline void check_saving_and_stopping(const TrainOptions& options) {
   check_strategy("eval", eval_strategy_of(options), options.eval_steps);
   if (options.save_total_limit && !keeps_checkpoints(options))
     throw InputError("save_total_limit has no effect without save_steps or save_strategy");
-  if (const char* name = setting_that_watches_the_loss(options); name != nullptr && eval_strategy_of(options) == Strategy::no)
+  if (const char* name = setting_that_watches_the_loss(options);
+      name != nullptr && eval_strategy_of(options) == Strategy::no)
     throw InputError(cat(name, " has no effect without eval_steps or eval_strategy"));
   if (options.early_stopping_threshold > 0 && !options.early_stopping_patience)
     throw InputError("early_stopping_threshold has no effect without early_stopping_patience");
@@ -80,7 +82,8 @@ inline void require_nothing_to_save(const TrainOptions& options) {
 }
 
 inline void require_nothing_to_evaluate(const TrainOptions& options) {
-  const char* name = options.per_device_eval_batch_size ? "per_device_eval_batch_size" : setting_that_watches_the_loss(options);
+  const char* name = options.per_device_eval_batch_size ? "per_device_eval_batch_size"
+                                                        : setting_that_watches_the_loss(options);
   if (name != nullptr) throw InputError(cat(name, " has no effect without val_set_size or evaluation data"));
   if (eval_strategy_of(options) != Strategy::no && options.sample_prompts.empty()) {
     throw InputError(cat(options.eval_steps > 0 ? "eval_steps" : "eval_strategy",
@@ -138,6 +141,13 @@ inline void check(const TrainOptions& options) {
                          options.gradient_accumulation_steps, "; give only one of them"));
   }
   if (options.group_by_length && packs_rows(options)) refuse_grouped_packs();
+  if (const TrainOptions usual; options.optim == OptimizerType::adafactor) {
+    const char* name = options.adam_beta1 != usual.adam_beta1       ? "adam_beta1"
+                       : options.adam_beta2 != usual.adam_beta2     ? "adam_beta2"
+                       : options.adam_epsilon != usual.adam_epsilon ? "adam_epsilon"
+                                                                    : nullptr;
+    if (name != nullptr) throw InputError(cat(name, " has no effect with optim adafactor"));
+  }
   if (options.sample_tokens && options.sample_prompts.empty())
     throw InputError("sample_tokens has no effect without sample_prompts");
   if (options.max_steps && options.num_train_epochs)

@@ -72,7 +72,9 @@ class DeviceWork final : public Work {
   std::vector<SampleReply> sample_replies() const override;
 
   std::optional<Evaluation> evaluate() const override {
-    const auto is_interrupted = [&] { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(); };
+    const auto is_interrupted = [&] {
+      return !options_.output_dir.empty() && DeferredSignals::any_is_pending();
+    };
     return evaluate_in_passes(model_, rows_.evaluated, options_, choices_, is_interrupted);
   }
 
@@ -168,6 +170,7 @@ StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
   step.executed_flops = backend.flops() - flops_before;
   step.mfu = step.flops / step.seconds / peak_flops_;
   step.peak_memory_bytes = backend.peak_memory_bytes();
+  step.timestamp = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
   judge(step, loss_scale);
   return step;
 }

@@ -22,7 +22,8 @@ class FolderLock {
     // A run that has just been killed takes a moment to end.
     for (auto waited = 0ms; !try_to_take(); waited += 20ms) {
       if (waited >= 1s)
-        throw InputError(cat(folder.string(), ": another run is writing to it; choose another output folder"));
+        throw InputError(
+            cat(folder.string(), ": another run is writing to it; choose another output folder"));
       std::this_thread::sleep_for(20ms);
     }
   }

@@ -15,14 +15,17 @@ namespace lathe::detail {
 class ResumedChoices {
  public:
   /// What the user `asked` for comes first.
-  ResumedChoices(const TrainOptions& options, bool trains, const FixedChoices& asked) : asked_(asked), fixed_(asked) {
-    const std::optional<JsonFields> saved = trains && options.resume ? newest_settings(options.output_dir) : std::nullopt;
+  ResumedChoices(const TrainOptions& options, bool trains, const FixedChoices& asked)
+      : asked_(asked), fixed_(asked) {
+    const std::optional<JsonFields> saved =
+        trains && options.resume ? newest_settings(options.output_dir) : std::nullopt;
     if (!saved) return;
     if (!asked.precision) fixed_.precision = saved->get<std::string>("precision");
     if (!asked.micro_batch_tokens) fixed_.micro_batch_tokens = saved->get<Index>("micro_batch_tokens");
     const auto names = value_names(Recompute{});
     const auto named = std::ranges::find(names, saved->get<std::string>("recompute"));
-    if (!asked.recompute && named != names.end()) fixed_.recompute = static_cast<Recompute>(named - names.begin());
+    if (!asked.recompute && named != names.end())
+      fixed_.recompute = static_cast<Recompute>(named - names.begin());
   }
 
   const FixedChoices& fixed() const { return fixed_; }

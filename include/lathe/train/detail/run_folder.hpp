@@ -77,7 +77,8 @@ class RunFolder {
 
   void apply_limit(const RunState& state) const {
     if (!options_.save_total_limit) return;
-    checkpoints_.keep_only(*options_.save_total_limit, state.best ? std::optional(state.best->step) : std::nullopt);
+    checkpoints_.keep_only(*options_.save_total_limit,
+                           state.best ? std::optional(state.best->step) : std::nullopt);
   }
 
  private:
@@ -96,7 +97,8 @@ class RunFolder {
     const JsonFields manifest = read_manifest(path);
     RunState state = state_from(manifest.object("state"));
     if (state.step != step)
-      throw InputError(cat(path.string(), ": holds step ", state.step, ", so its name must end in that number"));
+      throw InputError(
+          cat(path.string(), ": holds step ", state.step, ", so its name must end in that number"));
     const Json saved = manifest.get<Json>("settings");
     require_the_same_run(path, saved, manifest.get<Json>("inputs"), step);
 
@@ -107,16 +109,19 @@ class RunFolder {
     for (const char* name : {"device", "precision", "threads", "attn_impl", "micro_batch_tokens",
                              "per_device_train_batch_size"}) {
       if (const Json then = saved.value(name, Json()); then != settings_[name])
-        options_.log(cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));
+        options_.log(
+            cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));
     }
     if (state.best && state.best->step != step) forget_if_unsound(state.best);
     resumed_ = std::move(state);
   }
 
-  void require_the_same_run(const fs::path& path, const Json& settings, const Json& saved_inputs, Index step) {
+  void require_the_same_run(const fs::path& path, const Json& settings, const Json& saved_inputs,
+                            Index step) {
     Differences differences;
     differences.in_settings(settings, settings_);
-    if (differences.all().empty()) differences.in_inputs(saved_inputs, inputs());  // a setting may change them
+    if (differences.all().empty())
+      differences.in_inputs(saved_inputs, inputs());  // a setting may change them
     if (!differences.all().empty()) {
       throw InputError(cat(path.string(), ": cannot be resumed: ", join(differences.all(), "; "),
                            ". For a new run, choose another output folder"));

@@ -20,7 +20,8 @@ class RunRecord {
  public:
   /// Without `resumed_after`, the metrics start anew, and an earlier result's record is set aside until this
   /// run's result has replaced it.
-  RunRecord(const fs::path& folder, const Json& settings, std::optional<Index> resumed_after) : folder_(folder) {
+  RunRecord(const fs::path& folder, const Json& settings, std::optional<Index> resumed_after)
+      : folder_(folder) {
     if (!resumed_after && holds_a_result(folder) && !has_entry(folder / earlier_settings)) {
       std::error_code none_to_keep;
       fs::rename(folder / metrics_file, folder / earlier_metrics, none_to_keep);
@@ -34,7 +35,8 @@ class RunRecord {
 
   /// Each line is written at once, so that `tail -f` follows the run.
   void append(const StepMetrics& step) const {
-    metrics_->write(metrics_json(step).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n');
+    metrics_->write(metrics_json(step).dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) +
+                    '\n');
   }
 
   /// Before a checkpoint, which must never be ahead of the metrics on the disk.

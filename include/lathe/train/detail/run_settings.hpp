@@ -42,7 +42,8 @@ void add_settings(Json& settings, const Options& options) {
 
 /// The options, with every one that was left open as it was settled.
 inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, const TrainOptions& options,
-                         const Choices& choices, std::string_view parallelism, Index max_length, Index total_steps) {
+                         const Choices& choices, std::string_view parallelism, Index max_length,
+                         Index total_steps) {
   Json all{{"format_version", settings_format_version},
            {"model", model},
            {"method", !recipe.lora            ? "full"

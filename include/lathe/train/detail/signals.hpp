@@ -54,7 +54,8 @@ class DeferredSignals {
       first_at_ = milliseconds;
       pending_ = number;
       constexpr std::string_view notice = "\nsaving after this step; press Ctrl-C again to quit at once\n";
-      if (number == SIGINT) [[maybe_unused]] const auto shown = ::write(STDERR_FILENO, notice.data(), notice.size());
+      if (number == SIGINT) [[maybe_unused]]
+        const auto shown = ::write(STDERR_FILENO, notice.data(), notice.size());
     } else if (number == SIGINT && milliseconds - first_at_ > 1000) {
       ::_exit(128 + number);
     }

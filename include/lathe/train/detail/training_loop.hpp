@@ -87,7 +87,8 @@ class TrainingLoop {
     if (state_.step == 0 && outline_.has_held_out_rows) {
       state_.before = work_.evaluate();
       if (!state_.before) return Ending::interrupted;
-      options_.log(cat("held-out loss before training: ", std::fixed, std::setprecision(4), state_.before->loss));
+      options_.log(
+          cat("held-out loss before training: ", std::fixed, std::setprecision(4), state_.before->loss));
     }
     for (bool is_told_to_stop = false;;) {
       if (!state_.unreported) {
@@ -123,7 +124,8 @@ class TrainingLoop {
     state_.unreported.reset();
     Control control;
     for (const Callback& callback : callbacks_) callback.on_step(step, control);
-    if (control.save && folder_ == nullptr) throw InputError("a callback can save only in a run with an output_dir");
+    if (control.save && folder_ == nullptr)
+      throw InputError("a callback can save only in a run with an output_dir");
     return control;
   }
 
@@ -151,8 +153,8 @@ class TrainingLoop {
     if (state_.step == 0) return options_.log("stopped before the first step");
     save();
     folder_->apply_limit(state_);
-    options_.log(cat("stopped after step ", state_.step, " of ", outline_.total_steps, "; --resume goes on from ",
-                     folder_->checkpoints().path_of(state_.step).string()));
+    options_.log(cat("stopped after step ", state_.step, " of ", outline_.total_steps,
+                     "; --resume goes on from ", folder_->checkpoints().path_of(state_.step).string()));
   }
 
   void resume(const RunState& saved) {
@@ -170,7 +172,8 @@ class TrainingLoop {
     }
     if (result.ending == Ending::stopped_early && has_stalled()) {
       options_.log(cat("stopping early after step ", state_.step, ": the held-out loss has not fallen",
-                       options_.early_stopping_threshold > 0 ? " enough" : "", " in ", state_.stale_evaluations,
+                       options_.early_stopping_threshold > 0 ? " enough" : "", " in ",
+                       state_.stale_evaluations,
                        state_.stale_evaluations == 1 ? " evaluation" : " evaluations"));
     }
     result.steps = state_.step;
