@@ -197,7 +197,7 @@ void DeviceWork<B>::judge(StepMetrics& step, LossScale& loss_scale) const {
   if (!std::isfinite(step.loss) || !loss_scale.update(!step.skipped)) {
     throw Error(cat("training diverged at step ", step.step, " (loss ", step.loss, ", gradient norm ",
                     step.grad_norm, "), so no model was saved; try a lower learning rate",
-                    overflow_advice(model_.backend())));
+                    overflow_advice()));
   }
   if (step.skipped) {
     options_.log(cat("step ", step.step,
