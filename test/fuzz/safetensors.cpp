@@ -60,9 +60,9 @@ void check(const std::string& bytes) {
                            weights->read(name, 0, values);
                            return true;
                          }).has_value();
-    require(
-        is_read == (tensor.dtype == DType::f32 || tensor.dtype == DType::f16 || tensor.dtype == DType::bf16),
-        "exactly F32, F16 and BF16 can be widened");
+    require(is_read == (tensor.dtype == DType::f32 || tensor.dtype == DType::f16 ||
+                        tensor.dtype == DType::bf16 || tensor.dtype == DType::u8),
+            "exactly F32, F16, BF16 and U8 can be widened");
   }
   require(total == data.size(), "the tensors cover the data");
 }

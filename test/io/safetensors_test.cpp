@@ -257,5 +257,16 @@ TEST_F(ModelFolder, SaysWhyThereAreNoWeights) {
   EXPECT_THAT([&] { WeightFiles::open_model(folder_ / "absent"); }, refuses_with("no such folder"));
 }
 
+TEST(SafetensorsBytes, AreWrittenFromFloatsAndReadAsFloats) {
+  const TempDir scratch;
+  SafetensorsWriter writer(scratch / "codes.safetensors", {{"codes", DType::u8, {3}}});
+  EXPECT_THROW(writer.append(std::vector<float>{256}), Error);
+  writer.append(std::vector<float>{0, 7, 255});
+  writer.commit();
+  EXPECT_TRUE(file_text(scratch / "codes.safetensors").ends_with(std::string_view("\0\7\xFF", 3)));
+  EXPECT_THAT(read(WeightFiles::open_file(scratch / "codes.safetensors"), "codes", 3),
+              ElementsAre(0, 7, 255));
+}
+
 }  // namespace
 }  // namespace lathe::test::safetensors_test

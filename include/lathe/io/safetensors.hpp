@@ -68,7 +68,7 @@ class WeightFiles {
   /// The file that holds a tensor.
   const fs::path& path_of(std::string_view name) const { return at(name).file->path(); }
 
-  /// Fills `out` with an F32, BF16 or F16 tensor's elements, from `first_element` on.
+  /// Fills `out` with an F32, BF16, F16 or U8 tensor's elements, from `first_element` on.
   /// The file is not mapped, so it never counts toward the process's memory.
   void read(std::string_view name, std::int64_t first_element, std::span<float> out) const {
     const StoredTensor& tensor = at(name);
@@ -84,6 +84,8 @@ class WeightFiles {
         return read_widened<BFloat16>(*tensor.file, offset, out);
       case DType::f16:
         return read_widened<Float16>(*tensor.file, offset, out);
+      case DType::u8:
+        return read_widened<std::uint8_t>(*tensor.file, offset, out);
       default:
         throw InputError(detail::cat(tensor.file->path().string(), ": tensor ", name, " is ",
                                      dtype_name(tensor.info.dtype), "; weights must be F32, BF16 or F16"));
@@ -160,15 +162,16 @@ class WeightFiles {
   std::map<std::string, StoredTensor, std::less<>> tensors_;
 };
 
-/// Streams F32, BF16 and F16 tensors into a file that appears, whole, on `commit`.
+/// Streams F32, BF16, F16 and U8 tensors into a file that appears, whole, on `commit`.
 class SafetensorsWriter {
  public:
   SafetensorsWriter(fs::path path, std::vector<TensorInfo> tensors)
       : file_(std::move(path)), tensors_(std::move(tensors)) {
     for (const TensorInfo& tensor : tensors_) {
-      if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16 && tensor.dtype != DType::f16)
+      if (tensor.dtype != DType::f32 && tensor.dtype != DType::bf16 && tensor.dtype != DType::f16 &&
+          tensor.dtype != DType::u8)
         fail(detail::cat("tensor ", tensor.name, " is ", dtype_name(tensor.dtype),
-                         "; only F32, BF16 and F16 can be written"));
+                         "; only F32, BF16, F16 and U8 can be written"));
     }
     file_.write(detail::format_safetensors_header(tensors_, file_.path().string()));
     skip_finished_tensors();
@@ -187,6 +190,11 @@ class SafetensorsWriter {
           break;
         case DType::f16:
           write_narrowed<Float16>(piece);
+          break;
+        case DType::u8:
+          if (!std::ranges::all_of(piece, [](float value) { return value >= 0 && value <= 255; }))
+            fail(detail::cat("tensor ", tensors_[current_].name, " is U8, but got a value outside 0 to 255"));
+          write_narrowed<std::uint8_t>(piece);
           break;
         default:
           write(piece);
