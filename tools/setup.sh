@@ -98,6 +98,19 @@ use_arrow() {
   fi
 }
 
+# Exports LATHE_LLAMA_CPP, unless llama.cpp is on PATH or cannot be had. The tests that need it then say so.
+use_llama_cpp() {
+  if [[ -n ${LATHE_LLAMA_CPP:-} ]] || has llama-perplexity; then return; fi
+  local prefix=$cache/llama.cpp
+  if [[ ! -x $prefix/bin/llama-perplexity ]]; then
+    has micromamba || return 0
+    say "installing conda-forge's llama.cpp into $prefix"
+    quietly micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
+      'llama.cpp=9222=cpu*' || return 0
+  fi
+  export LATHE_LLAMA_CPP=$prefix
+}
+
 # Whether the CPU has AMX or Arm BF16, which lathe reaches only through oneDNN.
 cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /proc/cpuinfo; }
 

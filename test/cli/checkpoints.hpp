@@ -48,6 +48,18 @@ TEST_F(Checkpoint, TheSameCommandTrainsNothingOnceItHasFinished) {
   EXPECT_TRUE(file_text(here / "out/metrics.jsonl") + weights_in("out") == before);
 }
 
+TEST_F(Checkpoint, OverwritingRemovesThemOnlyOnceTheNewResultIsSaved) {
+  finish_in("out", "--max-steps 2 --save-steps 1");
+  EXPECT_THAT(train_in("out", "").err,
+              testing::AllOf(HasSubstr("--resume"), HasSubstr("--overwrite-output-dir")));
+  const std::string flags = "--max-steps 3 --overwrite-output-dir ";
+  EXPECT_THAT(train_in("out", flags + "--model out/checkpoint-1").err, HasSubstr("is this run's model"));
+  EXPECT_EQ(train_in("out", flags + "--learning-rate 1e30").status, 1);
+  EXPECT_THAT(names_in("out/checkpoints.earlier"), ElementsAre("checkpoint-1", "checkpoint-2"));
+  finish_in("out", flags + "--resume");
+  EXPECT_THAT(names_in("out", "checkpoint"), ElementsAre("checkpoint-3"));
+}
+
 TEST_F(Checkpoint, ResumeStartsBesideASchedulersLog) {
   here.write("out/job.log", "started");
   finish_in("out", "--max-steps 1 --resume");
@@ -206,11 +218,11 @@ TEST_F(Checkpoint, ThoseOfFormatVersionOneResume) {
     fs::remove_all(here / "out");
     fs::copy(fixture("checkpoints/v1") / optimizer, here / "out", fs::copy_options::recursive);
     const std::vector<Json> want = metrics_in("out");
-    const Outcome outcome = finish_in(
-        "out",
-        "--freeze '*,!layers.0.mlp.up_proj' --lora-target-modules up_proj --lora-r 4 --lora-dropout 0.1 "
-        "--max-steps 6 --save-steps 2 --resume --optim " +
-            optimizer);
+    const Outcome outcome =
+        finish_in("out",
+                  "--lora-target-modules layers.0.mlp.up_proj --lora-r 4 --lora-dropout 0.1 "
+                  "--max-steps 6 --save-steps 2 --resume --optim " +
+                      optimizer);
     EXPECT_THAT(outcome.err, HasSubstr("resuming from out/checkpoint-2"));
     const std::vector<Json> got = metrics_in("out");
     ASSERT_EQ(got.size(), want.size());

@@ -105,6 +105,30 @@ class Checkpoints {
     log(cat("it is kept as ", aside.string()));
   }
 
+  /// By a run that overwrites the folder. They must all be lathe's, and there is room for only one earlier
+  /// run's.
+  bool can_be_replaced() const {
+    std::error_code absent;
+    return !fs::exists(folder_ / earlier_name, absent) && std::ranges::all_of(steps(), [&](Index step) {
+      return fs::exists(path_of(step) / manifest_file, absent);
+    });
+  }
+
+  /// Until `remove_earlier`.
+  void set_all_aside(const Log& log) const {
+    const std::vector<Index> all = steps();
+    if (all.empty()) return;
+    const fs::path earlier = folder_ / earlier_name;
+    make_folder(earlier);
+    for (const Index step : all) rename_file(path_of(step), earlier / path_of(step).filename());
+    log(cat("the earlier run's checkpoints are in ", earlier.string(), " until this run's result is saved"));
+  }
+
+  void remove_earlier() const {
+    std::error_code ignored;
+    fs::remove_all(folder_ / earlier_name, ignored);
+  }
+
   void remove_leftovers() const {
     std::error_code ignored;
     for (const char* name : {staging_name, removing_name}) fs::remove_all(folder_ / name, ignored);
@@ -112,6 +136,7 @@ class Checkpoints {
 
  private:
   static constexpr std::string_view prefix = "checkpoint-";
+  static constexpr const char* earlier_name = "checkpoints.earlier";
   static constexpr const char* staging_name = ".lathe-checkpoint";
   static constexpr const char* removing_name = ".lathe-removing";
 

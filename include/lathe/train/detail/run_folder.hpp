@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/io/detail/hub_settings.hpp>
 #include <lathe/train/checkpoint/checkpoints.hpp>
 #include <lathe/train/checkpoint/identity.hpp>
 #include <lathe/train/checkpoint/run_state.hpp>
@@ -21,10 +22,12 @@ inline void require_room_for_run(const TrainOptions& options) {
   const fs::path& folder = options.output_dir;
   const Checkpoints checkpoints(folder);
   if (const std::vector<Index> steps = checkpoints.steps(); !steps.empty()) {
-    if (options.resume) return;
-    throw InputError(cat(checkpoints.path_of(steps.front()).string(),
-                         ": is of an earlier run; pass --resume to go on from it, or to start again, ",
-                         "move the checkpoints away or choose another output folder"));
+    if (options.resume || (options.overwrite_output_dir && checkpoints.can_be_replaced())) return;
+    throw InputError(
+        cat(checkpoints.path_of(steps.front()).string(),
+            ": is of an earlier run; pass --resume to go on from it, or to start again, ",
+            checkpoints.can_be_replaced() ? "pass --overwrite-output-dir" : "move the checkpoints away",
+            " or choose another output folder"));
   }
   if (options.resume && !options.overwrite_output_dir && holds_a_result(folder)) {
     throw InputError(cat(folder.string(), ": holds a result, and no checkpoint to resume; choose another ",
@@ -46,6 +49,7 @@ class RunFolder {
         lock_(made(options.output_dir)),
         checkpoints_(options.output_dir) {
     require_room_for_run(options);
+    if (!options.resume) set_earlier_checkpoints_aside();
     if (const std::optional<Index> step = checkpoints_.newest_sound(options.log)) resume(*step);
     checkpoints_.remove_leftovers();
     record_.emplace(options.output_dir, settings_,
@@ -81,6 +85,11 @@ class RunFolder {
                            state.best ? std::optional(state.best->step) : std::nullopt);
   }
 
+  void result_is_saved(const std::optional<Json>& profile) const {
+    record_->result_is_saved(profile);
+    if (options_.overwrite_output_dir) checkpoints_.remove_earlier();
+  }
+
  private:
   static const fs::path& made(const fs::path& folder) {
     make_folder(folder);
@@ -90,6 +99,18 @@ class RunFolder {
   const Json& inputs() {
     if (inputs_.is_null()) inputs_ = identify_inputs_();
     return inputs_;
+  }
+
+  void set_earlier_checkpoints_aside() const {
+    for (const Index step : checkpoints_.steps()) {
+      const fs::path path = checkpoints_.path_of(step);
+      for (const char* name : {"model", "adapter"}) {
+        if (std::error_code other; fs::equivalent(expand_home(settings_.value(name, "")), path, other))
+          throw InputError(cat(path.string(), ": is this run's ", name,
+                               ", and overwriting would remove it; choose another output folder"));
+      }
+    }
+    checkpoints_.set_all_aside(options_.log);
   }
 
   void resume(Index step) {
@@ -106,8 +127,8 @@ class RunFolder {
       if (later > step) checkpoints_.set_aside(later, options_.log);
     }
     options_.log(cat("resuming from ", path.string()));
-    for (const char* name : {"device", "precision", "threads", "attn_impl", "micro_batch_tokens",
-                             "per_device_train_batch_size"}) {
+    for (const char* name :
+         {"device", "precision", "attn_impl", "micro_batch_tokens", "per_device_train_batch_size"}) {
       if (const Json then = saved.value(name, Json()); then != settings_[name])
         options_.log(
             cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));

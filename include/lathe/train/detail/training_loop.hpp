@@ -188,7 +188,7 @@ class TrainingLoop {
     const std::optional<Json> profile = work_.profile();
     if (folder_ == nullptr) return;
     work_.save_result(options_.output_dir);
-    folder_->record().result_is_saved(profile);
+    folder_->result_is_saved(profile);
   }
 
   void load_best(const BestCheckpoint& best, TrainResult& result) {
