@@ -151,6 +151,24 @@ void add_general_ops(const Suite& suite) {
   });
 }
 
+template <lathe::Backend B>
+void add_adamw(const Suite& suite, const std::string& name, Element moments) {
+  add_op<B>(suite, name, [moments](const Rig<B>& rig) {
+    const Shape shape{rig.vocabulary, rig.width()};
+    const auto gradient = rig.floats(shape), norm = global_norm(rig.backend, {&gradient, 1});
+    lathe::detail::AdamWState<typename B::Tensor> state{rig.floats(shape), zeros(rig.backend, moments, shape),
+                                                        zeros(rig.backend, moments, shape)};
+    if (moments == Element::u8) {
+      const Index blocks = lathe::detail::ceil_div(shape.elements(), lathe::detail::moment_block);
+      state.mean_scales = state.variance_scales = zeros(rig.backend, Element::f32, {blocks});
+    }
+    const lathe::detail::AdamWStep step{
+        .mean_rate = 0.1F, .variance_rate = 0.001F, .step_size = 1e-4F, .epsilon = 1e-8F};
+    rig.time.bytes({bytes_in(gradient), bytes_in(gradient) + 2 * bytes_in(state.mean)},
+                   [&] { state = adamw_update(rig.backend, step, std::move(state), gradient, norm); });
+  });
+}
+
 /// On the largest parameter, which no cache holds.
 template <lathe::Backend B>
 void add_optimizer_ops(const Suite& suite) {
@@ -158,15 +176,20 @@ void add_optimizer_ops(const Suite& suite) {
     const auto gradient = rig.floats({rig.vocabulary, rig.width()});
     rig.time.bytes({bytes_in(gradient)}, [&] { global_norm(rig.backend, {&gradient, 1}); });
   });
-  add_op<B>(suite, "adamw_update", [](const Rig<B>& rig) {
+  add_adamw<B>(suite, "adamw_update", Element::f32);
+  add_adamw<B>(suite, "adamw_update_16bit", Element::bf16);
+  add_adamw<B>(suite, "adamw_update_8bit", Element::u8);
+  add_op<B>(suite, "adafactor_update", [](const Rig<B>& rig) {
     const Shape shape{rig.vocabulary, rig.width()};
     const auto gradient = rig.floats(shape), norm = global_norm(rig.backend, {&gradient, 1});
-    lathe::detail::AdamWState<typename B::Tensor> state{
-        rig.floats(shape), zeros(rig.backend, Element::f32, shape), zeros(rig.backend, Element::f32, shape)};
-    const lathe::detail::AdamWStep step{
-        .mean_rate = 0.1F, .variance_rate = 0.001F, .step_size = 1e-4F, .epsilon = 1e-8F};
-    rig.time.bytes({bytes_in(gradient), 3 * bytes_in(gradient)},
-                   [&] { state = adamw_update(rig.backend, step, std::move(state), gradient, norm); });
+    lathe::detail::AdafactorState<typename B::Tensor> state{rig.floats(shape),
+                                                            zeros(rig.backend, Element::f32, {shape.rows()}),
+                                                            zeros(rig.backend, Element::f32, {shape.cols()})};
+    const lathe::detail::AdafactorStep step{
+        .memory = 0.9F, .rate = 0.1F, .step_size = 1e-4F, .epsilon = 1e-30F};
+    constexpr Index gradient_reads = 3;
+    rig.time.bytes({gradient_reads * bytes_in(gradient), bytes_in(gradient)},
+                   [&] { state = adafactor_update(rig.backend, step, std::move(state), gradient, norm); });
   });
 }
 

@@ -113,7 +113,18 @@ std::size_t digest_of_sums() {
   results.push_back(norm_backward(b, {}, x, gain, x, {}, true).gain);
   results.push_back(scatter_rows(b, x, ids, 701, {}));
   for (auto& result : results) result = convert(b, result, Element::f32);
-  results.push_back(global_norm(b, results));
+  const auto norm = global_norm(b, results);
+  const auto factored = adafactor_update(
+      b, {.step_size = 1, .epsilon = 1e-30F},
+      {rig.put_f32(Matrix(701, 90)), rig.put_f32(Matrix(1, 701)), rig.put_f32(Matrix(1, 90))}, head.weight,
+      norm);
+  results.insert(results.end(), {norm, factored.weight, factored.rows, factored.cols});
+  for (const Element stored : {Element::bf16, Element::u8}) {  // the second step shows the first's rounding
+    auto state = fresh_moments(rig, Matrix(701, 90), stored);
+    for (int t = 0; t < 2; ++t)
+      state = adamw_update(b, {0.1F, 0.1F, 1, 1, 1, 1e-8F}, state, head.weight, norm);
+    results.push_back(state.weight);
+  }
 
   std::string bytes;
   for (const auto& result : results) {

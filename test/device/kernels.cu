@@ -82,7 +82,8 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   add_to_block(engine, t, 0, 0, t);
 
   global_norm(engine, {});
-  adamw_update(engine, {}, {}, t, t);
+  adamw_update(engine, {}, {}, t, t);  // with moments of every element
+  adafactor_update(engine, {}, {}, t, t);
 }
 
 template void call_every_op(const CompileOnlyEngine<float>&, const DenseTensor&);

@@ -51,6 +51,8 @@ TEST(Plan, CountsTheTensorsThatTheRunThenHolds) {
   expect_the_planned_tensors<fp32>(tiny_model("gpt2"), Lora{.quantization = Quantization::nf4}, split);
   expect_the_planned_tensors<bf16>(tiny_model("llama-untied"), {}, split);
   expect_the_planned_tensors<fp16>(tiny_model("llama"), Lora{}, whole);
+  for (const auto optim : {OptimizerType::adamw_16bit, OptimizerType::adamw_8bit, OptimizerType::adafactor})
+    expect_the_planned_tensors<fp32>(tiny_model("llama"), {}, {.max_steps = 2, .optim = optim});
 }
 
 TEST(Plan, ServesOnlyTheMethodThatItWasMadeFor) {
@@ -154,6 +156,45 @@ TEST(Plan, ARemedyNamesTheSettingsInTheWayOrAShorterLength) {
               testing::StartsWith("--max-length 512 ("));
   EXPECT_TRUE(plan({.max_length = 512, .max_memory = least}, "auto").fits);
   EXPECT_THAT([&] { plan({.max_memory = 1000}, "auto").require_fit(); }, refuses_with("no setting"));
+}
+
+TEST(Plan, CountsEachOptimizersOwnState) {
+  const ConfigOnly model(llama_7b);
+  const auto bytes_a_weight = [&](OptimizerType optim) {
+    const MemoryEstimate memory = Planner(quiet({.max_steps = 1, .optim = optim, .max_memory = 200 * gib}))
+                                      .training(model.name, {}, blank_data(1, 32))
+                                      .memory;
+    return 4 * static_cast<double>(memory.optimizer) / static_cast<double>(memory.gradients);
+  };
+  EXPECT_EQ(bytes_a_weight(OptimizerType::adamw), 8);
+  EXPECT_EQ(bytes_a_weight(OptimizerType::adamw_16bit), 4);
+  EXPECT_NEAR(bytes_a_weight(OptimizerType::adamw_8bit), 2 + 8.0 / 256, 1e-6);
+  EXPECT_NEAR(bytes_a_weight(OptimizerType::adafactor), 0.0016, 1e-4);
+}
+
+TEST(Plan, NamesTheSmallerOptimizersThatFitAndNeverSwitches) {
+  using testing::StartsWith;
+  const ConfigOnly model({{"model_type", "llama"},
+                          {"hidden_size", 4096},
+                          {"intermediate_size", 16384},
+                          {"vocab_size", 1000},
+                          {"num_hidden_layers", 4},
+                          {"num_attention_heads", 32}});  // a billion weights
+  const MockHost host;
+  const auto plan = [&](OptimizerType optim, Index limit, const Method& method = {}) {
+    return Planner(quiet({.max_steps = 1, .optim = optim, .max_memory = limit}), {}, host.facts)
+        .training(model.name, method, blank_data(1, 32));
+  };
+  const Plan refused = plan(OptimizerType::adamw, 12 * gib);
+  EXPECT_FALSE(refused.fits);
+  EXPECT_EQ(refused.memory.optimizer, 2 * refused.memory.gradients);
+  EXPECT_THAT(refused.remedies(),
+              testing::ElementsAre(StartsWith("--optim adamw_8bit ("), StartsWith("--optim adafactor ("),
+                                   StartsWith("--method lora ("), StartsWith("--method qlora (")));
+  EXPECT_TRUE(plan(OptimizerType::adamw_8bit, 12 * gib).fits);
+  EXPECT_FALSE(plan(OptimizerType::adamw_16bit, 12 * gib).fits);
+  EXPECT_THAT(plan(OptimizerType::adamw, 4 * gib, Lora{.rank = 1024}).remedies(),
+              testing::Contains(StartsWith("--method qlora --optim adafactor (")));
 }
 
 TEST(Plan, ARemedyMayBeALowerRank) {

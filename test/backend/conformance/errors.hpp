@@ -71,6 +71,11 @@ void check_shape_errors(Rig<B>& rig) {
             "transfer: 2 elements from 7 must lie inside (2, 4)");
   EXPECT_EQ(error_of([&] { adamw_update(b, {}, {x, x, x}, y, x); }),
             "AdamW: the state must have the gradient's size (15), got 8");
+  const auto codes = zeros(b, Element::u8, {2, 4});
+  EXPECT_EQ(error_of([&] { adamw_update(b, {}, {x, codes, codes}, x, x); }),
+            "AdamW: 8-bit moments must have a scale for each block (1), got 0");
+  EXPECT_EQ(error_of([&] { adafactor_update(b, {}, {x, x, x}, x, x); }),
+            "Adafactor: each row must have an average (2), got 8");
   EXPECT_EQ(error_of([&] { gather_rows(b, x, x); }),
             "a tensor must hold the op's element type (i32), got f32");
   EXPECT_EQ(attend({3, 2, 2}, {{0, 2}}),

@@ -9,12 +9,14 @@
 
 #include <gtest/gtest.h>
 
+#include "backend/conformance/adafactor.hpp"
 #include "backend/conformance/attention.hpp"
 #include "backend/conformance/errors.hpp"
 #include "backend/conformance/matmul.hpp"
 #include "backend/conformance/optimizer.hpp"
 #include "backend/conformance/quantized.hpp"
 #include "backend/conformance/rows.hpp"
+#include "backend/conformance/small_moments.hpp"
 
 namespace lathe::test {
 
@@ -81,6 +83,12 @@ bool register_conformance(const std::string& name, const std::function<B()>& mak
       {"GlobalNorm", check_global_norm<B>},
       {"AdamW", check_adamw<B>},
       {"AdamWSparesState", check_adamw_spares_state<B>},
+      {"ByteTransfers", check_byte_transfers<B>},
+      {"SmallMoments", check_small_moments<B>},
+      {"SmallMomentsHaveNoBias", check_small_moments_have_no_bias<B>},
+      {"SmallMomentsSpareState", check_small_moments_spare_state<B>},
+      {"Adafactor", check_adafactor<B>},
+      {"AdafactorSparesState", check_adafactor_spares_state<B>},
       {"ShapeErrors", check_shape_errors<B>},
   };
   for (const auto& entry : checks) {
