@@ -78,7 +78,9 @@ def main() -> None:
         )
         for name, parameter in parameters.items()
     ]
-    FIXTURE.write_text(f'{{"settings": {json.dumps(SETTINGS)}, "parameters": [\n' + ",\n".join(lines) + "\n]}\n")
+    FIXTURE.write_text(
+        f'{{"settings": {json.dumps(SETTINGS)}, "parameters": [\n' + ",\n".join(lines) + "\n]}\n"
+    )
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ struct AdamWBlockUpdate {
 
     const float per_mean = inverse(mean_scale), per_variance = inverse(variance_scale);
     const std::uint32_t key = call.noise_key(block);
-    lanes.each(width, [&](int i) {
+    lanes.each(width, [&](int i) LATHE_INLINE_LAMBDA {  // too long for Clang to inline unasked
       const float m = mean_at(i), v = variance_at(i);
       const RoundingNoise noise = RoundingNoise::at(key, i);
       mean[at + i] = MeanCode::encode(m * per_mean, noise.mean);

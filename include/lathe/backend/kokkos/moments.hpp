@@ -43,7 +43,7 @@ struct PowerLevels {
   LATHE_KERNEL static std::int32_t round(float share, std::uint32_t noise) {
     const float root = Power == 2 ? fast_sqrt(share) : fast_sqrt(fast_sqrt(share));
     const auto whole = static_cast<std::int32_t>(root * Top);
-    const std::int32_t below = whole < Top ? whole : Top - 1;
+    const std::int32_t below = whole < Top - 1 ? whole : Top - 1;
     const float uniform = (static_cast<float>(static_cast<std::int32_t>(noise)) + 0.5F) * 0x1p-16F;
     const float low = value(below);
     return below + static_cast<std::int32_t>(share - low > uniform * (value(below + 1) - low));
