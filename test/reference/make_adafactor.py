@@ -1,7 +1,7 @@
 """Writes test/fixtures/optim/adafactor.json: steps of transformers' Trainer with optim="adafactor".
 
-The loss is linear in the parameters, so their gradients are chosen numbers, and the Trainer supplies the rest:
-the optimizer's settings, the clipping, and which parameters decay.
+The loss is linear in the parameters, so their gradients are chosen numbers, and the Trainer supplies the
+rest: the optimizer's settings, the clipping, and which parameters decay.
 
 Usage: python test/reference/make_adafactor.py
 """
@@ -15,7 +15,7 @@ from transformers import Trainer, TrainingArguments
 
 FIXTURE = Path(__file__).resolve().parents[1] / "fixtures" / "optim" / "adafactor.json"
 SETTINGS = {"learning_rate": 0.05, "weight_decay": 0.1, "max_grad_norm": 1.0}
-# Of each step's gradients. The large ones are clipped together, and each rise makes Adafactor clip its update.
+# Of each step's gradients. The large ones are clipped, and a rise makes Adafactor clip its update.
 SIZES = [0.01, 0.05, 1.0, 0.02, 3.0, 0.001]
 
 

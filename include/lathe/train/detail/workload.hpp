@@ -27,7 +27,7 @@ struct Workload {
   NetworkRecipe recipe;
   std::vector<RowSizes> steps{};      // those that may set the peak
   std::vector<RowSizes> evaluated{};  // likewise, in the groups that an evaluation takes
-  Batching batching{{}, 0};
+  Batching batching{};
   std::vector<std::string> freeze{};
   std::optional<GenerationLoad> generation{};
   OptimizerType optim = OptimizerType::adamw;
