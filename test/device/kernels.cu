@@ -78,6 +78,7 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   clamp_backward(engine, t, 1, t);
   sum_along(engine, t, Axis::rows, t);
   broadcast_to(engine, t, {});
+  transpose_matrix(engine, t);
   read_columns(engine, t, 0, 0);
   add_to_block(engine, t, 0, 0, t);
 

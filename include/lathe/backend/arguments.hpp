@@ -115,10 +115,18 @@ struct Attended {
   T log_totals{};  // (N, heads) f32: log Σ exp of each row of scores
 };
 
+/// A LoRA on the head: the logits gain low · upᵀ. A default one is none.
+template <class T>
+struct HeadUpdate {
+  T low{};  // (N, rank)
+  T up{};   // (V, rank)
+};
+
 template <class T>
 struct HeadGradients {
   T log_probs{};  // (N, 1) f32, a by-product
   T x{}, weight{};
+  HeadUpdate<T> update{};
 };
 
 /// So many 8-bit moments in a row share a scale.

@@ -57,14 +57,14 @@ concept HasModelOps = requires(const B b, T t, Index count, bool wanted, NormSpe
   { activation_forward(b, activation, t, t) } -> std::same_as<T>;
   { activation_backward(b, activation, t, t, t) } -> std::same_as<ActivationGradients<T>>;
   { apply_dropout(b, noise, t) } -> std::same_as<T>;
-  { head_forward(b, t, t, t) } -> std::same_as<T>;
-  { head_backward(b, t, t, t, t, t, wanted) } -> std::same_as<HeadGradients<T>>;
+  { head_forward(b, t, t, t, HeadUpdate<T>{}) } -> std::same_as<T>;
+  { head_backward(b, t, t, t, t, t, wanted, HeadUpdate<T>{}) } -> std::same_as<HeadGradients<T>>;
   { head_backward_to_chosen(b, t, t, t, t, t, t) } -> std::same_as<HeadGradients<T>>;
 };
 
 template <class B, class T>
 concept HasGenerationOps = requires(const B b, T t, SamplingSpec sampling) {
-  { most_likely(b, t, t) } -> std::same_as<T>;
+  { most_likely(b, t, t, HeadUpdate<T>{}) } -> std::same_as<T>;
   { sample_tokens(b, t, sampling, t) } -> std::same_as<T>;
 };
 
@@ -77,6 +77,7 @@ concept HasGeneralOps = requires(const B b, T t, float factor, Axis axis, Shape 
   { clamp_backward(b, t, factor, t) } -> std::same_as<T>;
   { sum_along(b, t, axis, t) } -> std::same_as<T>;
   { broadcast_to(b, t, shape) } -> std::same_as<T>;
+  { transpose_matrix(b, t) } -> std::same_as<T>;
   { read_columns(b, t, index, index) } -> std::same_as<T>;
   { add_to_block(b, t, index, index, t) } -> std::same_as<T>;
 };

@@ -191,6 +191,36 @@ void check_head(Rig<B>& rig) {
 }
 
 template <Backend B>
+void check_head_with_an_update(Rig<B>& rig) {
+  for (const Index rows : {1, 801}) {
+    const Matrix x = rig.random(rows, 5), weight = rig.random(37, 5, Element::bf16);
+    const Matrix low = rig.random(rows, 3), up = rig.random(37, 3), d_out = rig.random(rows, 1);
+    const Ids targets = rig.random_ids(rows, 37);
+    const Matrix all = log_softmax(product(x, weight.transposed()) + product(low, up.transposed()));
+    const Matrix want(rows, 1, [&](Index i, Index) { return all(i, targets[i]); });
+    const Matrix d_logits(rows, 37, [&](Index i, Index v) {
+      return d_out(i, 0) * ((v == targets[i] ? 1 : 0) - std::exp(all(i, v)));
+    });
+
+    const auto states = rig.put(x), table = rig.put(weight, Element::bf16);
+    const detail::HeadUpdate<typename B::Tensor> update{rig.put(low), rig.put_f32(up)};
+    EXPECT_TRUE(rig.near(head_forward(rig.backend, states, table, rig.put(targets), update), want, 1e-5));
+    const auto d =
+        head_backward(rig.backend, states, table, rig.put(targets), rig.put_f32(d_out), {}, false, update);
+    const double tolerance = 1e-5 + 2 * rig.rounding();
+    EXPECT_TRUE(rig.near(d.x, product(d_logits, weight), tolerance));
+    EXPECT_TRUE(rig.near(d.update.low, product(d_logits, up), tolerance));
+    EXPECT_TRUE(rig.near(d.update.up, product(d_logits.transposed(), low), tolerance));
+
+    const Ids likeliest = rig.get_ids(most_likely(rig.backend, states, table, update));
+    for (Index i = 0; i < rows; ++i) {
+      const auto row = all.values.begin() + i * all.cols;
+      EXPECT_NEAR(all(i, likeliest[i]), *std::max_element(row, row + all.cols), 1e-5);
+    }
+  }
+}
+
+template <Backend B>
 void check_most_likely(Rig<B>& rig) {
   Matrix x = rig.random(5, 8);
   for (Index j = 0; j < x.cols; ++j) x(4, j) = 0;  // all tie, so the lowest id wins

@@ -287,6 +287,7 @@ void check_blocks(Rig<B>& rig) {
   const auto shared = rig.put(whole);
   EXPECT_TRUE(rig.near(read_columns(rig.backend, shared, 22, 19),
                        Matrix(9, 19, [&](Index i, Index j) { return whole(i, 22 + j); }), 0));
+  EXPECT_TRUE(rig.near(transpose_matrix(rig.backend, shared), whole.transposed(), 0));
   const Matrix placed(9, 41,
                       [&](Index i, Index j) { return i >= 5 && j >= 3 && j < 22 ? block(i - 5, j - 3) : 0; });
   EXPECT_TRUE(rig.near(add_to_block(rig.backend, shared, 5, 3, rig.put(block)), whole + placed));

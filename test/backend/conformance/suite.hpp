@@ -76,6 +76,7 @@ bool register_conformance(const std::string& name, const std::function<B()>& mak
       {"Activations", check_activations<B>},
       {"Dropout", check_dropout<B>},
       {"Head", check_head<B>},
+      {"HeadWithAnUpdate", check_head_with_an_update<B>},
       {"MostLikely", check_most_likely<B>},
       {"GeneralOps", check_general_ops<B>},
       {"Blocks", check_blocks<B>},

@@ -108,13 +108,7 @@ HeadGradients<DenseTensor> head_backward_to_chosen(const E& engine, const DenseT
       return PickColumns<T>{picked.data<float>(), reinterpret_cast<const T*>(d_logits.data),
                             chosen.data<std::int32_t>(), picked.cols(), d_logits.row_stride};
     });
-    const GemmTerm to_rows{matrix_of(picked).transposed(), matrix_of(x).from(first, 0), rows};
-    engine.gemm({.rows = d.weight.rows(),
-                 .cols = x.cols(),
-                 .terms = {&to_rows, 1},
-                 .out = output_to(d.weight),
-                 .addend = d.weight.bytes(),
-                 .label = "lathe::head_to_weight"});
+    head_chunk_to_weight(engine, matrix_of(picked), x, d.weight, d.weight, first, rows);
   };
   const DenseTensor factors = convert(engine, d_log_probs, Element::f32);
   d.log_probs = for_each_head_chunk(engine, x, weight, targets, factors.data<float>(), propagate);

@@ -75,6 +75,27 @@ struct ApplyDropout {
   }
 };
 
+template <class T>
+struct TransposeMatrix {
+  T* out;      // (C, N)
+  const T* x;  // (N, C)
+  Index rows, cols;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index col, const Lanes& lanes) const {
+    lanes.each(rows, [&](int n) { out[col * rows + n] = x[n * cols + col]; });
+  }
+};
+
+/// For thin matrices. A product reads either side transposed with no copy.
+template <KernelEngine E>
+DenseTensor transpose_matrix(const E& engine, const DenseTensor& x) {
+  DenseTensor out(engine.arena(), x.element(), {x.cols(), x.rows()});
+  launch_as(engine, x.element(), "lathe::transpose", extent_of(out),
+            [&]<class T>(T) { return TransposeMatrix<T>{out.data<T>(), x.data<T>(), x.rows(), x.cols()}; });
+  return out;
+}
+
 /// factor · x + addend.
 template <KernelEngine E>
 DenseTensor scale_add(const E& engine, const DenseTensor& x, float factor, DenseTensor addend) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <utility>
 
@@ -70,13 +71,32 @@ void head_chunk_to_input(const E& engine, const MatrixRef& d_logits, const Dense
                .label = "lathe::head_to_input"});
 }
 
+/// Writes `addend` plus the share of rows [first, first + rows) of x (N, C) to d_weight (V, C).
+template <KernelEngine E>
+void head_chunk_to_weight(const E& engine, const MatrixRef& d_logits, const DenseTensor& x,
+                          const DenseTensor& d_weight, const DenseTensor& addend, Index first, Index rows) {
+  const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
+  engine.gemm({.rows = d_weight.rows(),
+               .cols = x.cols(),
+               .terms = {&to_weight, 1},
+               .out = output_to(d_weight),
+               .addend = addend.bytes(),
+               .label = "lathe::head_to_weight"});
+}
+
 /// Fills and returns (N, 1) log-probabilities, and calls `use(first row, rows, d_logits)` after each chunk.
 template <KernelEngine E, class Use>
 DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const DenseTensor& weight,
-                                const DenseTensor& targets, const float* d_log_probs, const Use& use) {
+                                const DenseTensor& targets, const float* d_log_probs, const Use& use,
+                                const HeadUpdate<DenseTensor>& update = {}) {
   require_equal("head: the weight must have x's width", x.cols(), weight.cols());
   require_equal("head: there must be a target for each row", x.rows(), targets.shape().elements());
   const Index vocabulary = weight.rows();
+  if (update.low) {
+    require_equal("head: the update must be (N, rank)", Shape{x.rows(), update.up.cols()},
+                  update.low.shape());
+    require_equal("head: the update must have the weight's rows", vocabulary, update.up.rows());
+  }
   const Index chunk = even_piece(x.rows(), head_chunk_tokens);
   // Two products read the gradient, and in bf16 they need not convert it. fp16 would lose its small values.
   const Element element = x.element() == Element::bf16 ? Element::bf16 : Element::f32;
@@ -87,10 +107,13 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
 
   for (Index first = 0; first < x.rows(); first += chunk) {
     const Index rows = std::min(chunk, x.rows() - first);
-    const GemmTerm term{matrix_of(x).from(first, 0), matrix_of(weight).transposed(), x.cols()};
+    const auto term = [&](const DenseTensor& left, const DenseTensor& right) {
+      return GemmTerm{matrix_of(left).from(first, 0), matrix_of(right).transposed(), left.cols()};
+    };
+    const std::array terms{term(x, weight), update.low ? term(update.low, update.up) : GemmTerm{}};
     engine.gemm({.rows = rows,
                  .cols = vocabulary,
-                 .terms = {&term, 1},
+                 .terms = {terms.data(), update.low ? 2U : 1U},
                  .out = output_to(room).from(0, margin),
                  .label = "lathe::head_logits"});
     launch_as(engine, element, "lathe::head_softmax", {rows, vocabulary}, [&]<class T>(T) {
@@ -109,8 +132,9 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
 
 template <KernelEngine E>
 DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
-                         const DenseTensor& targets) {
-  return for_each_head_chunk(engine, x, weight, targets, nullptr, [](Index, Index, const MatrixRef&) {});
+                         const DenseTensor& targets, const HeadUpdate<DenseTensor>& update = {}) {
+  return for_each_head_chunk(
+      engine, x, weight, targets, nullptr, [](Index, Index, const MatrixRef&) {}, update);
 }
 
 /// The gradients of Σ d_log_probs · log_probs. It needs nothing from a forward pass, so a loss that knows its
@@ -118,26 +142,25 @@ DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTenso
 template <KernelEngine E>
 HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
                                          const DenseTensor& targets, const DenseTensor& d_log_probs,
-                                         DenseTensor d_weight, bool trains_weight) {
+                                         DenseTensor d_weight, bool trains_weight,
+                                         const HeadUpdate<DenseTensor>& update = {}) {
   require_equal("head: there must be a gradient for each row", x.rows(), d_log_probs.shape().elements());
   HeadGradients<DenseTensor> d{.x = empty_like(engine, x)};
   if (trains_weight) {
     if (!d_weight && x.rows() == 0) d_weight = zeros(engine, Element::f32, weight.shape());
     d.weight = x.rows() == 0 ? d_weight : room_for_sum(engine, d_weight, Element::f32, weight.shape());
   }
+  if (update.low) d.update = {empty_like(engine, update.low), zeros(engine, Element::f32, update.up.shape())};
   const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {
     head_chunk_to_input(engine, d_logits, weight, d.x, first, rows);
-    if (!trains_weight) return;
-    const GemmTerm to_weight{d_logits.transposed(), matrix_of(x).from(first, 0), rows};
-    engine.gemm({.rows = weight.rows(),
-                 .cols = x.cols(),
-                 .terms = {&to_weight, 1},
-                 .out = output_to(d.weight),
-                 .addend = (first == 0 ? d_weight : d.weight).bytes(),
-                 .label = "lathe::head_to_weight"});
+    if (trains_weight)
+      head_chunk_to_weight(engine, d_logits, x, d.weight, first == 0 ? d_weight : d.weight, first, rows);
+    if (!update.low) return;
+    head_chunk_to_input(engine, d_logits, update.up, d.update.low, first, rows);
+    head_chunk_to_weight(engine, d_logits, update.low, d.update.up, d.update.up, first, rows);
   };
   const DenseTensor factors = convert(engine, d_log_probs, Element::f32);
-  d.log_probs = for_each_head_chunk(engine, x, weight, targets, factors.data<float>(), propagate);
+  d.log_probs = for_each_head_chunk(engine, x, weight, targets, factors.data<float>(), propagate, update);
   return d;
 }
 

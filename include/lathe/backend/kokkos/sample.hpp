@@ -74,8 +74,13 @@ struct DrawByRace {
 
 /// (N) i32: each row's most likely token, or no_token. x is (N, C), and the weight (V, C).
 template <KernelEngine E>
-DenseTensor most_likely(const E& engine, const DenseTensor& x, const DenseTensor& weight) {
-  const DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}}, {.element = Element::f32});
+DenseTensor most_likely(const E& engine, const DenseTensor& x, const DenseTensor& weight,
+                        const HeadUpdate<DenseTensor>& update = {}) {
+  DenseTensor logits = matmul(engine, {{x, weight, Transposed::right}}, {.element = Element::f32});
+  if (update.low) {
+    logits = matmul(engine, {{update.low, update.up, Transposed::right}},
+                    {.addend = std::move(logits), .element = Element::f32});
+  }
   DenseTensor ids = empty<std::int32_t>(engine, {x.rows()});
   engine.launch("lathe::most_likely", extent_of(logits),
                 TakeLargest{ids.data<std::int32_t>(), logits.data<float>(), logits.cols()});
