@@ -25,6 +25,7 @@ namespace lathe::test {
 struct Request {
   std::string method, path;
   std::map<std::string, std::string> headers;
+  std::string body{};
 
   std::string header(const std::string& name) const { return headers.contains(name) ? headers.at(name) : ""; }
 };
@@ -96,6 +97,10 @@ class MockServer {
     while (std::getline(lines, line) && line != "\r") {
       const auto colon = line.find(':');
       request.headers[line.substr(0, colon)] = line.substr(colon + 2, line.size() - colon - 3);
+    }
+    if (request.headers.contains("Content-Length")) {
+      request.body.resize(std::stoul(request.header("Content-Length")));
+      recv(connection, request.body.data(), request.body.size(), MSG_WAITALL);
     }
     return request;
   }

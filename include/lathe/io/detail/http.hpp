@@ -1,6 +1,7 @@
 // One HTTP exchange at a time over libcurl. Redirects and retries are left to the caller.
 #pragma once
 
+#include <atomic>
 #include <charconv>
 #include <chrono>
 #include <cstddef>
@@ -58,6 +59,7 @@ struct HttpResponse {
   std::map<std::string, std::string> headers;  // names in lower case
   std::string redirect;                        // an absolute URL
   CURLcode failure = CURLE_OK;                 // why the exchange broke off, if it did
+  std::string error_body;                      // the start of the body, if it is no success
 
   bool is_success() const { return status == 200 || status == 206; }
 
@@ -81,6 +83,10 @@ struct HttpRequest {
   std::chrono::seconds timeout{};  // to connect, and of silence after that
   /// Gets each piece of a successful response's body. Without it the request is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> receive{};
+  std::optional<std::string> body{};  // makes the request a POST
+  std::string user{}, password{};     // for Basic authentication
+  /// Another thread may set it, and the exchange then breaks off within a second.
+  const std::atomic<bool>* cancelled = nullptr;
 };
 
 /// Keeps its connections open from one request to the next.
@@ -97,6 +103,7 @@ class HttpClient {
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
     set(CURLOPT_HEADERFUNCTION, &deliver<&Exchange::take_header>);
     set(CURLOPT_WRITEFUNCTION, &deliver<&Exchange::take_body>);
+    set(CURLOPT_XFERINFOFUNCTION, &is_cancelled);
     if (!ca_file.empty()) set(CURLOPT_CAINFO, ca_file.c_str());
     if (!ca_folder.empty()) set(CURLOPT_CAPATH, ca_folder.c_str());
   }
@@ -112,6 +119,14 @@ class HttpClient {
     Exchange exchange{curl_.get(), request};
     set(CURLOPT_URL, request.url.c_str());
     set(request.receive ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
+    if (request.body) {
+      set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body->size()));
+      set(CURLOPT_POSTFIELDS, request.body->data());
+    }
+    set(CURLOPT_USERNAME, request.user.empty() ? nullptr : request.user.c_str());
+    set(CURLOPT_PASSWORD, request.user.empty() ? nullptr : request.password.c_str());
+    set(CURLOPT_NOPROGRESS, request.cancelled == nullptr ? 1L : 0L);
+    set(CURLOPT_XFERINFODATA, &exchange);
     set(CURLOPT_HTTPHEADER, headers.get());
     set(CURLOPT_CONNECTTIMEOUT, static_cast<long>(request.timeout.count()));
     set(CURLOPT_LOW_SPEED_TIME, static_cast<long>(request.timeout.count()));
@@ -145,7 +160,12 @@ class HttpClient {
     }
 
     void take_body(std::string_view bytes) {
-      if (request.receive && response.is_success()) request.receive(response, bytes);
+      constexpr std::size_t longest_error = 1 << 14;
+      if (!response.is_success()) {
+        response.error_body += bytes.substr(0, longest_error - response.error_body.size());
+      } else if (request.receive) {
+        request.receive(response, bytes);
+      }
     }
   };
 
@@ -160,6 +180,11 @@ class HttpClient {
       exchange.thrown = std::current_exception();
       return 0;
     }
+  }
+
+  static int is_cancelled(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
+    const std::atomic<bool>* cancelled = static_cast<Exchange*>(context)->request.cancelled;
+    return cancelled != nullptr && *cancelled ? 1 : 0;
   }
 
   template <class Value>
