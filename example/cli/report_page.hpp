@@ -51,7 +51,8 @@ inline std::string page(const std::vector<Run>& runs) {
 <meta name=viewport content='width=device-width, initial-scale=1'>
 <title>)"
        << title << " - lathe report</title>\n<style>" << style << "</style>\n<main>\n"
-       << element("header", aside("lathe report") + element("h1", title)) << '\n'
+       << element("header", aside("lathe report") + element("h1", title) + aside(shared_outline(runs)))
+       << '\n'
        << summary_section(runs) << R"(
 <section id=curves><noscript><p>The curves need JavaScript.</p></noscript></section>
 )" << replies_section(runs)

@@ -47,9 +47,10 @@ function multiples(stride, low, high) {
 
 // An axis has ticks, and gives each value its share of the height.
 function linearAxis(low, high) {
+  if (low === 0 && high === 0) return {ticks: [0], share: () => 0};
   if (high - low <= Math.abs(high) * 1e-4) {
-    const room = Math.abs(high) / 20 || 1;
-    [low, high] = [low === 0 ? 0 : low - room, high + room];
+    const room = Math.abs(high) / 20;
+    [low, high] = [low - room, high + room];
   }
   const stride = roundStride((high - low) / 7), margin = (high - low) / 25;
   [low, high] = [low < 0 ? low - margin : Math.max(0, low - margin), high + margin];
@@ -57,9 +58,10 @@ function linearAxis(low, high) {
 }
 
 function logAxis(low, high) {
-  const margin = Math.max(Math.log10(high / low) / 25, 0.001);
+  const margin = Math.max((Math.log10(high) - Math.log10(low)) / 25, 0.001);
   const from = Math.log10(low) - margin, to = Math.log10(high) + margin;
-  const stride = Math.ceil((to - from) / 6), factors = to - from > 2.7 ? [1] : [1, 2, 5];
+  const stride = Math.ceil((to - from) / 6);
+  const factors = to - from > 2.7 ? [1] : to - from > 1.7 ? [1, 2, 5] : [1, 2, 3, 5];
   const ticks = to - from < 1 ? linearAxis(low, high).ticks
     : multiples(stride, from - 1, to).flatMap(power => factors.map(factor => factor * 10 ** power));
   const share = value => (Math.log10(Math.max(value, low / 1e3)) - from) / (to - from);
@@ -192,7 +194,7 @@ class Chart {
     return [
       ...ticks.flatMap(tick => {
         const y = this.y(tick * this.scale);
-        const text = isCompact ? compact(tick) : number(tick, 7, this.withExponent);
+        const text = isCompact ? compact(tick) : number(tick, 7, this.withExponent || tick >= 1e6);
         return [line(LEFT, y, right, y), label(LEFT - 6, y + 4, "end", text)];
       }),
       ...multiples(stride, from, to).flatMap(step => {
@@ -208,7 +210,9 @@ class Chart {
     return svg("path", {class: kind, d: places.length ? `M${places.join("L")}` : ""});
   }
 
-  circle(kind, span) { return svg("circle", {class: kind, cx: this.x(span.step), cy: this.y(span.mean), r: 3.5}); }
+  circle(kind, span) {
+    return svg("circle", {class: kind, cx: this.x(span.step), cy: this.y(span.mean), r: 3.5});
+  }
 
   // Those whose marks do not overlap.
   spaced(spans, gap) {
@@ -247,19 +251,17 @@ class Chart {
   }
 
   describe(run, span, step, suffix) {
-    const notes = [];
-    if (span.count > 1) {
-      notes.push(`mean of steps ${grouped(span.from)} to ${grouped(span.to)}`,
-                 `highest ${this.text(span.high)}, at ${grouped(span.highStep)}`);
-    } else if (span.step !== step) {
-      notes.push(`at step ${grouped(span.step)}`);
-    }
-    if (this.text(span.smooth) !== this.text(span.mean)) notes.push(`smoothed ${this.text(span.smooth)}`);
-    return [this.row(run, suffix, this.text(span.mean)), ...notes.map(note => html("small", {}, note))];
+    const value = this.text(span.mean), smoothed = this.text(span.smooth), row = this.row(run, suffix, value);
+    if (smoothed !== value) row.lastChild.before(html("small", {}, `smoothed ${smoothed}`));
+    if (span.count === 1 && span.step === step) return [row];
+    return [row, html("small", {}, span.count === 1 ? `at step ${grouped(span.step)}`
+      : `mean of ${grouped(span.from)} to ${grouped(span.to)}; ` +
+        `highest ${this.text(span.high)} at ${grouped(span.highStep)}`)];
   }
 
   row(run, suffix, value) {
-    return html("div", {}, keyOf(run), html("span", {}, html("bdi", {}, run.name), suffix), html("b", {}, value));
+    const name = html("span", {}, html("bdi", {}, run.name), suffix);
+    return html("div", {}, keyOf(run), name, html("b", {}, value));
   }
 
   // Shows the values nearest to `wanted`, and a cursor in every chart.
@@ -268,7 +270,7 @@ class Chart {
     if (!stop) return;
     const step = this.cursor = clamp(Math.round(wanted), stop.from, stop.to);
     const [from, to] = stepRange(), stepsPerPixel = (to - from) / this.width;
-    const within = (spans, reach) => [nearest(spans, step)].find(span => span && distance(span, step) <= reach);
+    const within = (spans, reach) => nearest(spans.filter(span => distance(span, step) <= reach), step);
     for (const chart of charts) chart.marks.replaceChildren(chart.band("cursor", step, step));
     this.tip.replaceChildren(html("b", {}, `Step ${grouped(step)}`));
     for (const run of shownRuns()) {
@@ -340,8 +342,8 @@ const charts = [
 
 // Controls
 
-const WINDOWS = [0, 0.2, 0.5, 1, 2, 3, 5, 8, 12, 20];  // per cent of a run's steps
-const slider = html("input", {type: "range", min: 0, max: WINDOWS.length - 1, value: 6});
+const WINDOWS = [0, 0.2, 0.5, 1, 2, 3, 5, 8, 12, 20];  // per cent of a run, or of a zoom
+const slider = html("input", {type: "range", min: 0, max: WINDOWS.length - 1, value: 5});
 const sliderText = html("small");
 const resetButton = html("button", {disabled: ""}, "Reset zoom");
 const drawAll = () => charts.forEach(chart => chart.draw());
@@ -349,14 +351,14 @@ const drawAll = () => charts.forEach(chart => chart.draw());
 function setZoom(range) {
   zoom = range;
   resetButton.disabled = !range;
-  drawAll();
+  applySmoothing();
 }
 
 function applySmoothing() {
-  const percent = WINDOWS[slider.value];
-  sliderText.textContent = percent > 0 ? `over ${percent}% of a run` : "off";
+  const percent = WINDOWS[slider.value], inView = zoom ? zoom[1] - zoom[0] : Infinity;
+  sliderText.textContent = percent > 0 ? `${percent}% window` : "off";
   for (const {key} of charts.filter(chart => chart.isNoisy)) {
-    for (const run of runs) smooth(run.metrics[key].values, run.steps * percent / 200);
+    for (const run of runs) smooth(run.metrics[key].values, Math.min(run.steps, inView) * percent / 200);
   }
   drawAll();
 }

@@ -64,10 +64,10 @@ inline std::vector<std::pair<std::string, std::string>> summary_cells(const Run&
   return {{"Steps", grouped(run.steps) + (is_short ? aside("of " + grouped(*run.total_steps)) : "")},
           {"Skipped", skipped > 0 ? grouped(skipped) : ""},
           {"Epochs", run.epochs ? significant(*run.epochs, 4) : ""},
-          {"Last training loss", last_loss_text(run.loss)},
-          {"Held-out before", run.eval_loss_before ? loss_text(*run.eval_loss_before) : ""},
-          {"Last held-out", last_loss_text(run.eval_loss)},
-          {"Best held-out", at_step(run.eval_loss.values.lowest())},
+          {"Last loss", last_loss_text(run.loss)},
+          {"Held&#8209;out before", run.eval_loss_before ? loss_text(*run.eval_loss_before) : ""},
+          {"Held&#8209;out last", last_loss_text(run.eval_loss)},
+          {"Held&#8209;out best", at_step(run.eval_loss.values.lowest())},
           {"Tokens", run.tokens > 0 ? grouped(run.tokens) : ""},
           {"Time in steps", !is_timed          ? ""
                             : run.seconds < 60 ? significant(run.seconds, 3) + " s"
@@ -90,14 +90,22 @@ inline std::string run_outline(const Run& run) {
   return joined(parts);
 }
 
+/// Empty unless all runs have the same.
+inline std::string shared_outline(const std::vector<Run>& runs) {
+  const std::string first = run_outline(runs.front());
+  return std::ranges::count(runs, first, run_outline) == std::ssize(runs) ? first : "";
+}
+
 inline std::string summary_section(const std::vector<Run>& runs) {
+  const bool are_alike = !shared_outline(runs).empty();
   std::vector<decltype(summary_cells(runs.front()))> cells;
   std::vector<std::string> rows;
   cells.reserve(runs.size());
   rows.reserve(runs.size());
   for (const Run& run : runs) {
     cells.push_back(summary_cells(run));
-    rows.push_back(element("th scope=row", run_label(rows.size(), run.name) + aside(run_outline(run))));
+    rows.push_back(
+        element("th scope=row", run_label(rows.size(), run.name) + aside(are_alike ? "" : run_outline(run))));
   }
   std::string head = element("th", "Run");
   for (std::size_t column = 0; column < cells.front().size(); ++column) {
@@ -125,6 +133,7 @@ inline std::string reply_card(const Run& run, std::size_t index, const std::stri
   if (replies.empty()) return "";
   std::string card = element("h4", run_label(index, run.name)) + replies.back();
   replies.pop_back();
+  std::ranges::reverse(replies);
   if (!replies.empty()) {
     const bool is_thinned = run.replies.seen() > std::ssize(run.replies.rounds());
     const std::string count =

@@ -35,7 +35,8 @@ body {
   font: 14px/1.45 system-ui, sans-serif; font-variant-numeric: tabular-nums;
 }
 main { max-width: 1320px; margin: auto; padding: 24px 20px 48px; }
-h1 { margin: 0 0 16px; font-size: 26px; line-height: 1.2; overflow-wrap: anywhere; }
+header { margin-bottom: 16px; overflow-wrap: anywhere; }
+h1 { margin: 0; font-size: 26px; line-height: 1.3; }
 h2 { margin: 32px 0 10px; font-size: 18px; }
 h3, h4 { margin: 0; font-size: 14px; }
 h1, h2, h3, h4, b, th { font-weight: 600; }
@@ -56,10 +57,11 @@ th, td { padding: 8px 12px; text-align: left; vertical-align: top; }
 tbody tr { border-top: 1px solid var(--rule); }
 tr > :first-child { position: sticky; left: 0; background: var(--panel); }
 .summary thead th { color: var(--muted); font-size: 12px; font-weight: 400; vertical-align: bottom; }
-.summary tbody th { min-width: 15em; overflow-wrap: anywhere; }
-.summary tr > :not(:first-child) { text-align: right; }
+.summary tbody th { min-width: 12em; overflow-wrap: anywhere; }
+.summary tr > :not(:first-child) { padding-left: 2px; text-align: right; }
 .summary td { white-space: nowrap; }
-.differences tr > * { min-width: 10em; }
+.differences td { min-width: 7em; }
+.differences thead { white-space: nowrap; }
 .differences tbody th, dt { color: var(--muted); font-weight: 400; }
 dl { margin: 0; padding: 8px 16px; columns: 340px; column-gap: 40px; column-rule: 1px solid var(--rule); }
 dl div { display: flex; flex-wrap: wrap; gap: 0 16px; padding: 3px 0; break-inside: avoid; }
@@ -89,18 +91,19 @@ input { margin: 0; accent-color: var(--muted); }
 button:disabled { color: var(--muted); opacity: .6; }
 .smoothing { margin-left: auto; }
 .smoothing input { width: 110px; }
-.smoothing small { width: 8.5em; }
+.smoothing small { width: 7em; }
 .charts { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 12px; margin-bottom: 8px; }
 figure { position: relative; margin: 0; padding: 10px 12px 4px; break-inside: avoid; }
 figure:first-child:nth-last-child(odd) { grid-column: 1 / -1; }
 figcaption { display: flex; align-items: baseline; gap: 8px; }
 figcaption b, figcaption label { flex: none; }
-figcaption label { margin-left: auto; color: var(--muted); font-size: 12px; }
+figcaption label { align-self: start; margin-left: auto; color: var(--muted); font-size: 12px; }
 figure > svg { display: block; width: 100%; cursor: crosshair; touch-action: pan-y; user-select: none; }
+svg:focus:not(:focus-visible) { outline: none; }
 svg text { fill: var(--muted); font-size: 11px; }
 .grid { stroke: var(--rule); shape-rendering: crispEdges; }
 .raw, .line, .nulls { fill: none; stroke: var(--run); stroke-linejoin: round; }
-.raw { opacity: .3; }
+.raw { opacity: .28; stroke-width: 1.1; }  /* a hairline would darken where it crosses itself */
 .line { stroke-width: 1.8; stroke-dasharray: var(--dash); }
 .nulls { stroke-width: 1.5; }
 .dot { fill: var(--run); stroke: var(--panel); }
@@ -113,13 +116,16 @@ svg text { fill: var(--muted); font-size: 11px; }
   padding: 6px 10px; font-size: 12px; box-shadow: 0 4px 14px #0003; pointer-events: none;
 }
 .tip div { display: flex; align-items: center; }
-.tip div b { margin-left: auto; padding-left: 14px; white-space: nowrap; }
-.tip small { margin-left: 25px; font-size: 11px; }
+.tip div b { min-width: 5.5em; text-align: right; white-space: nowrap; }
+.tip > small { margin-left: 25px; font-size: 11px; }
+.tip div small { white-space: nowrap; }
+.tip div span { flex: 1; padding-right: 14px; }
 
 @media (max-width: 760px) {
   main { padding: 16px 10px 32px; }
   .controls { position: static; }
   .smoothing { margin-left: 0; }
+  button:disabled { display: none; }
   .charts { grid-template-columns: minmax(0, 1fr); }
   .summary thead { display: none; }
   .summary tbody tr { display: grid; grid-template-columns: repeat(auto-fill, minmax(108px, 1fr)); }
