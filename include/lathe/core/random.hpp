@@ -50,4 +50,15 @@ class RandomKey {
   std::uint64_t state_ = 0;
 };
 
+namespace detail {
+
+/// For a kernel's inner loop, as 64-bit products do not vectorise on AVX2 or NEON. The high bits are the
+/// best.
+LATHE_KERNEL std::uint32_t hash_place(std::uint32_t key, int place) {
+  std::uint32_t x = key + static_cast<std::uint32_t>(place) * 0x9E3779B9U;
+  x = (x ^ (x >> 16)) * 0x85EBCA6BU;
+  return (x ^ (x >> 13)) * 0xC2B2AE35U;
+}
+
+}  // namespace detail
 }  // namespace lathe

@@ -6,6 +6,7 @@
 
 #include <lathe/backend/kokkos/math.hpp>
 #include <lathe/core/portable.hpp>
+#include <lathe/core/random.hpp>
 #include <lathe/core/scalar.hpp>
 
 namespace lathe::detail {
@@ -14,11 +15,8 @@ namespace lathe::detail {
 struct RoundingNoise {
   std::uint32_t mean, variance;
 
-  // A 32-bit hash, as 64-bit products do not vectorise on AVX2 or NEON.
   LATHE_KERNEL static RoundingNoise at(std::uint32_t key, int place) {
-    std::uint32_t x = key + static_cast<std::uint32_t>(place) * 0x9E3779B9U;
-    x = (x ^ (x >> 16)) * 0x85EBCA6BU;
-    x = (x ^ (x >> 13)) * 0xC2B2AE35U;
+    const std::uint32_t x = hash_place(key, place);
     return {(x ^ (x >> 16)) & 0xFFFF, x >> 16};
   }
 };

@@ -18,11 +18,8 @@ class DropoutMask {
     std::int32_t threshold;
     float boost;
 
-    // A 32-bit hash, as 64-bit products do not vectorise on AVX2 or NEON.
     LATHE_KERNEL float operator()(int column) const {
-      std::uint32_t x = key + static_cast<std::uint32_t>(column) * 0x9E3779B9U;
-      x = (x ^ (x >> 16)) * 0x85EBCA6BU;
-      x = (x ^ (x >> 13)) * 0xC2B2AE35U;
+      const std::uint32_t x = hash_place(key, column);
       const std::int32_t kept =
           (threshold - 1 - static_cast<std::int32_t>(x >> 8)) >> 31;  // all ones or none
       return bit_cast<float>(bit_cast<std::int32_t>(boost) & kept);
