@@ -87,8 +87,8 @@ class Trackers : public testing::Test {
     metrics.loss += 1.0 / played_;
     metrics.tokens = played_;
     metrics.seconds = 1;
+    metrics.timestamp = 1.7e9 + played_;
     lines_.push_back(metrics_json(metrics));
-    lines_.back()["timestamp"] = 1.7e9 + played_;
     std::ofstream(folder_ / "metrics.jsonl", std::ios::app) << lines_.back() << '\n';
     notify(metrics);
   }
@@ -476,9 +476,18 @@ TEST_F(Trackers, TheTailTakesWholeLinesAndNamesABadOne) {
   tracking::MetricsTail tail(folder_.path());
   EXPECT_EQ(tail.read(0, 9).size(), 1);
   EXPECT_TRUE(tail.read(1, 9).empty());
-  std::ofstream(folder_ / "metrics.jsonl", std::ios::app) << "ss\":1}\n{\"step\":7}\n";
+  std::ofstream(folder_ / "metrics.jsonl", std::ios::app) << "ss\":1}\n{ \"step\": 7}\r\n{\"step\":8,}\n";
   EXPECT_EQ(tail.read(1, 2).at(0).numbers.at(0).second, 1);
-  EXPECT_THAT([&] { tail.read(2, 9); }, refuses_with("metrics.jsonl:3", "must be 3"));
+  EXPECT_EQ(tail.read(2, 7).at(0).step, 7);
+  EXPECT_THAT([&] { tail.read(7, 9); }, refuses_with("metrics.jsonl:4"));
+  EXPECT_EQ(tail.read(0, 7).size(), 3);
+}
+
+TEST_F(Trackers, ARunIsNamedAfterItsFolderByDefault) {
+  options_.run_name.reset();
+  start({Tracker::wandb});
+  end();
+  EXPECT_EQ(wandb().name, folder_.path().filename().string());
 }
 
 }  // namespace

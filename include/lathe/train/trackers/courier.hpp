@@ -108,8 +108,8 @@ class Courier {
   };
 
   Index open(TrackedRun& run, Index reported) {
-    for (const TrackedStep& first : MetricsTail(run.folder).read(0, std::min<Index>(reported, 1)))
-      run.started = std::min(run.started, first.time);
+    for (const TrackedStep& early : MetricsTail(run.folder).read(0, reported))
+      run.started = std::min(run.started, early.time);
     const Sink::Opened opened = sink_->open(run);
     change([&] {
       if (state_.progress++ == 0) messages_.push_back(opened.advice);

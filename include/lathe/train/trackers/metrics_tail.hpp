@@ -2,9 +2,12 @@
 // memory.
 #pragma once
 
+#include <algorithm>
+#include <charconv>
 #include <cstddef>
 #include <fstream>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -19,33 +22,45 @@ class MetricsTail {
 
   explicit MetricsTail(const fs::path& folder) : path_(folder / "metrics.jsonl") {}
 
-  /// The first batch of the steps in (after, last] whose lines are whole. Line N is step N.
+  /// The first batch of the steps in (after, last] whose lines are whole. Steps ascend, perhaps with gaps.
   std::vector<TrackedStep> read(Index after, Index last) {
     std::vector<TrackedStep> steps;
     if (after >= last) return steps;
-    if (after < lines_) {
-      lines_ = 0;
-      offset_ = 0;
-    }
+    if (after < passed_.step) passed_ = {};
     std::ifstream file(path_, std::ios::binary);
     if (!file) throw Error(system_failure(path_, "open"));
-    file.seekg(offset_);
+    file.seekg(passed_.bytes);
     std::string line;
-    while (lines_ < last && steps.size() < batch_steps && std::getline(file, line) && !file.eof()) {
-      if (lines_ >= after) add(line, lines_ + 1, steps);
-      ++lines_;
-      offset_ += std::ssize(line) + 1;
+    while (steps.size() < batch_steps && std::getline(file, line) && !file.eof()) {
+      const Index step = step_of(line);
+      if (step > last) break;
+      if (step > std::max(after, passed_.step)) add(fields_of(line), step, steps);
+      passed_ = {passed_.lines + 1, std::max(step, passed_.step), passed_.bytes + std::ssize(line) + 1};
     }
     return steps;
   }
 
  private:
-  void add(const std::string& text, Index number, std::vector<TrackedStep>& steps) const {
-    const std::string where = cat(path_.string(), ':', number);
-    const JsonFields line(parse_json(text, where), where);
-    if (line.get<Index>("step") != number) line.refuse("step", cat("must be ", number));
-    TrackedStep step{.step = number, .time = line.get<double>("timestamp", 0)};
-    if (step.time <= 0) step.time = unix_seconds();
+  struct Place {
+    Index lines = 0, step = 0;
+    std::streamoff bytes = 0;
+  };
+
+  JsonFields fields_of(const std::string& line) const {
+    const std::string where = cat(path_.string(), ':', passed_.lines + 1);
+    return {parse_json(line, where), where};
+  }
+
+  /// A resume passes over many lines, so one that starts as lathe's do is not parsed.
+  Index step_of(const std::string& line) const {
+    constexpr std::string_view start = R"({"step":)";
+    Index step = 0;
+    if (line.starts_with(start)) std::from_chars(line.data() + start.size(), line.data() + line.size(), step);
+    return step > 0 ? step : fields_of(line).get<Index>("step");
+  }
+
+  static void add(const JsonFields& line, Index number, std::vector<TrackedStep>& steps) {
+    TrackedStep step{.step = number, .time = line.get<double>("timestamp", unix_seconds())};
     for (const auto& [name, value] : line.json().items()) {
       if (!value.is_number() || name == "step" || name == "timestamp")
         continue;  // null stands for not finite
@@ -57,15 +72,14 @@ class MetricsTail {
       }
     }
     for (const Json& sample : line.get<std::vector<Json>>("samples", {})) {
-      const JsonFields fields(sample, where);
+      const JsonFields fields(sample, line.where());
       step.samples.push_back({fields.get<std::string>("prompt"), fields.get<std::string>("text")});
     }
     steps.push_back(std::move(step));
   }
 
   fs::path path_;
-  Index lines_ = 0;            // passed so far
-  std::streamoff offset_ = 0;  // of the next one
+  Place passed_;
 };
 
 }  // namespace lathe::detail::tracking

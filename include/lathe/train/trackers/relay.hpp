@@ -16,7 +16,7 @@ namespace lathe::detail::tracking {
 
 class Relay {
  public:
-  /// Messages start with `tracker`. Without a `run_name`, the settings or the output folder give it.
+  /// Messages start with `tracker`. Without a `run_name`, the run has its output folder's.
   Relay(std::string tracker, std::string run_name, std::unique_ptr<Sink> sink, const Pace& pace = {})
       : tracker_(std::move(tracker)),
         run_name_(std::move(run_name)),
@@ -58,7 +58,6 @@ class Relay {
     for (const auto& [name, value] : settings.items()) {
       if (!value.is_null()) run.settings[name] = value;
     }
-    if (run.name.empty()) run.name = run.settings.value("run_name", "");
     if (run.name.empty()) run.name = valid_utf8((run.folder / "").parent_path().filename().string());
     return run;
   }
