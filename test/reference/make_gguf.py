@@ -18,7 +18,7 @@ FAMILIES = ("granite", "mistral", "mpt", "mpt-foundry", "qwen2")
 
 
 def hard_values() -> Any:
-    """(15, 32): noise, zeros, extremes of both signs, and values at and beside the ties of both block types."""
+    """(15, 32): noise, zeros, extremes of both signs, and values at and beside both block types' ties."""
     noise = np.random.default_rng(0).normal(size=(4, 32)) * np.array([[1], [0.02], [1e-6], [9000]])
     ties = [np.r_[127, np.arange(31) * 8 - 120.5], np.r_[-8, 8, np.arange(30) / 2 - 7.5]]
     rows = [*noise, np.zeros(32)]
