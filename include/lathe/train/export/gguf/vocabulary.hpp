@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <string>
 #include <string_view>
@@ -107,10 +108,9 @@ class GgufVocabulary {
   static std::vector<Pair> merges_of(const JsonFields& bpe) {
     std::vector<Pair> merges;
     std::set<Pair> seen;
-    const Json& listed = bpe.json().at("merges");
-    for (auto merge = listed.rbegin(); merge != listed.rend(); ++merge) {
-      if (is_version_line(*merge)) continue;
-      if (Pair pair = read_merge(*merge).value(); seen.insert(pair).second) merges.push_back(std::move(pair));
+    for (const Json& merge : bpe.json().at("merges").get_ref<const Json::array_t&>() | std::views::reverse) {
+      if (is_version_line(merge)) continue;
+      if (Pair pair = read_merge(merge).value(); seen.insert(pair).second) merges.push_back(std::move(pair));
     }
     std::ranges::reverse(merges);
     return merges;
