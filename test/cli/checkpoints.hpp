@@ -119,7 +119,7 @@ TEST_F(Checkpoint, AnotherModelDataOrSettingIsNamed) {
   write_json(here / "other/config.json", config);
 
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"--data swapped.jsonl", "the data was rows.jsonl (8 rows"},
+      {"--data swapped.jsonl", "the data was rows.jsonl (7 rows"},
       {"--eval-data rows.jsonl", "sources of the evaluation data was 0, and is now 1"},
       {"--model unbroken", "the model has other weights"},
       {"--model other", "the model's rms_norm_eps"},

@@ -66,9 +66,13 @@ class Background {
 
 class Resumable : public Command {
  protected:
+  Resumable() {
+    here.write("data.yaml", "data: rows.jsonl\n");
+  }  // which a flag replaces, and does not add to
+
   /// Rows are shuffled, and an epoch has three steps.
   const std::string small =
-      "--model model --data rows.jsonl --threads 1 --precision fp32 --max-length 16 "
+      "--model model --config data.yaml --threads 1 --precision fp32 --max-length 16 "
       "--per-device-train-batch-size 3 --learning-rate 1e-2 ";
 
   Outcome train_in(const std::string& folder, const std::string& flags) const {
