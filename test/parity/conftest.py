@@ -25,7 +25,7 @@ class Lathe:
     def run(self, command: str, **options: Any) -> list[Any]:
         """Returns the JSON lines of standard output, if an option asks for JSON."""
         arguments = [str(self.program), command]
-        if command != "data":
+        if command not in ("data", "export"):
             options.setdefault("precision", "fp32")  # as PyTorch's is, whatever this CPU would choose
         for name, value in options.items():
             arguments.append("--" + name.replace("_", "-"))
