@@ -19,7 +19,8 @@ inline bool is_among(const Names& names, std::string_view name) {
 }
 
 inline const Names& lora_shape_names() {
-  static const Names names{"lora_r", "lora_alpha", "lora_target_modules", "use_rslora"};
+  static const Names names{"lora_r",     "lora_alpha",           "lora_target_modules",
+                           "use_rslora", "lora_modules_to_save", "ensure_weight_tying"};
   return names;
 }
 

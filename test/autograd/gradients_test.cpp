@@ -204,6 +204,16 @@ TEST(Head, LogProbs) {
   EXPECT_TRUE(has_right_gradients({frozen_rows, {{5, 4}}}, head));
 }
 
+TEST(Head, WithALora) {
+  EXPECT_TRUE(
+      has_right_gradients({rows, {{5, 4}, true}, {{4, 2}}, {{5, 2}}}, [](Step& pass, const Values& in) {
+        ops::HeadInput<Engine> input = in[0];
+        input.low = ops::matrix_product(pass, in[0], in[2]);
+        input.up = in[3];
+        return ops::log_probs(pass, input, in[1], pass.tokens());
+      }));
+}
+
 TEST(Head, LogProbsAndGradientsAtOnce) {
   // The factors are the gradient that arrives, so the checker's weights reach the one-pass form.
   const auto head = [](Step& pass, const Values& in) {
@@ -273,6 +283,11 @@ TEST(GeneralOps, OverlappingSlicesAndConcat) {
   EXPECT_TRUE(has_right_gradients({rows}, [](Step& pass, const Values& in) {
     return ops::concat(pass, ops::slice(pass, in[0], 1, 3), ops::slice(pass, in[0], 0, 2));
   }));
+}
+
+TEST(GeneralOps, Transpose) {
+  EXPECT_TRUE(
+      has_right_gradients({rows}, [](Step& pass, const Values& in) { return ops::transpose(pass, in[0]); }));
 }
 
 TEST(GeneralOps, GatherWithRepeatedIds) {

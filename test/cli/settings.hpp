@@ -149,6 +149,8 @@ TEST_F(Settings, EachOneOfTrainHasAnEffect) {
       {"--lora-dropout 0.5", "--method lora"},
       {"--lora-target-modules q_proj", "--method lora"},
       {"--use-rslora", "--method lora"},
+      {"--lora-modules-to-save lm_head", "--method lora"},
+      {"--ensure-weight-tying", "--lora-modules-to-save lm_head"},
       {"--quantization nf4", "--lora-r 16"},
       {"--device cuda", "", "cannot run device cuda"},
       {"--precision bf16"},

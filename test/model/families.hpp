@@ -277,32 +277,4 @@ TEST(Mpt, HasTheLogitsOfTransformersWithAlibiAndClippingOnAndOff) {
   }
 }
 
-// attn.c_proj is square, so a merge that forgot that GPT-2 stores it (in, out) would still have its shape.
-TEST(Gpt2, HasTheSameLogitsWithLoraMergedIntoASquareLayer) {
-  const CpuTrainer trainer{quiet()};
-  const auto adapted = trainer.load(tiny_model("gpt2"), Lora{.rank = 3, .targets = {"attn.c_proj"}});
-  const auto merged = trainer.load(tiny_model("gpt2"));
-  const auto& backend = adapted.backend();
-  const Batch batch = batch_of_ids({1, 5, 6, 7, 8, 9});
-  const std::vector<float> base = logits_of(merged, batch);
-  const auto from = detail::linears_of(adapted.network()), to = detail::linears_of(merged.network());
-  for (std::size_t i = 0; i < from.size(); ++i) {
-    const auto& layer = *from[i].layer;
-    if (!layer.lora_A.weight) continue;
-    const Index size = layer.spec.in;
-    const std::vector<float> a = values_of(backend, layer.lora_A.weight.value());
-    std::vector<float> b(size * 3), weight = values_of(backend, layer.weight.value());
-    for (Index j = 0; j < size * 3; ++j) b[j] = RandomKey(i).uniform(j) - 0.5F;
-    for (Index j = 0; j < size * size * 3; ++j) {
-      const Index in = j / 3 / size, out = j / 3 % size, rank = j % 3;
-      weight[in * size + out] += layer.lora_scale * b[out * 3 + rank] * a[rank * size + in];
-    }
-    layer.lora_B.weight.set_value(tensor_from(backend, {size, 3}, b));
-    to[i].layer->weight.set_value(tensor_from(backend, {size, size}, weight));
-  }
-  const Values got{{"", logits_of(adapted, batch)}};
-  EXPECT_LT(relative_error(got, {{"", logits_of(merged, batch)}}), 1e-5);
-  EXPECT_GT(relative_error(got, {{"", base}}), 0.1);
-}
-
 }  // namespace lathe::test

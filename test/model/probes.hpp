@@ -1,6 +1,7 @@
 // What tests ask of a loaded model: its logits, loss, gradients and greedy tokens.
 #pragma once
 
+#include <cstdint>
 #include <fstream>
 #include <numeric>
 #include <string>
@@ -36,11 +37,24 @@ inline Batch batch_of_ids(const std::vector<TokenId>& ids) { return batch_of({{i
 template <Backend B>
 std::vector<float> logits_of(const Model<B>& model, const Batch& batch) {
   Pass<B> pass(model.backend(), batch);
-  const Var<B> states = model.network().forward(pass);
-  return values_of(
-      model.backend(),
-      matmul(model.backend(), {{states.value(), model.network().head().value(), detail::Transposed::right}},
-             {.element = Element::f32}));
+  std::vector<std::int32_t> all(batch.tokens.size());
+  std::iota(all.begin(), all.end(), 0);
+  const Network<B>& network = model.network();
+  const auto input = network.head_input(pass, network.forward(pass), upload_ids(model.backend(), all));
+  return values_of(model.backend(),
+                   detail::logits_of_head(model.backend(), input.x.value(), network.head().value(),
+                                          {input.low.value(), input.up.value()}));
+}
+
+/// Moves all that trains by up to 0.1, so that no factor of a LoRA is zero.
+inline void randomise_trained(const CpuTrainer::Model& model) {
+  for (const auto& [name, parameter, aliases] : model.network().named_parameters()) {
+    if (!parameter.trainable()) continue;
+    std::vector<float> values = values_of(model.backend(), parameter.value());
+    const RandomKey key = RandomKey().fork(name);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] += 0.2F * key.uniform(i) - 0.1F;
+    parameter.set_value(tensor_from(model.backend(), parameter.shape(), values));
+  }
 }
 
 inline std::vector<float> logits_of(const std::string& folder, const std::vector<TokenId>& ids) {

@@ -1,6 +1,7 @@
 // Whole models against values that transformers, PEFT and PyTorch computed (test/reference/make_models.py).
 #include <gmock/gmock.h>
 
+#include "model/adapters.hpp"
 #include "model/families.hpp"
 #include "model/from_scratch.hpp"
 #include "model/new_tokens.hpp"

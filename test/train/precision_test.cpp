@@ -90,7 +90,8 @@ StepBytes step_bytes(const B& backend, const Json& config, bool has_lora, std::s
   const Network<B> network{Llama<B>(ModelConfig({config, "config"}))};
   for (const auto& named : network.named_parameters()) named.parameter.set_trainable(!has_lora);
   if (has_lora) {
-    for (const auto& linear : detail::linears_of(network)) detail::attach_lora(*linear.layer, Lora{});
+    for (const auto& site : detail::targeted(detail::lora_sites(network), {}))
+      detail::attach_lora(site, Lora{});
   }
   for (const auto& [name, parameter, aliases] : network.named_parameters()) {
     const bool is_narrow = !parameter.trainable() && parameter.shape().sizes().size() > 1;

@@ -62,6 +62,16 @@ Var<B> matrix_product(Tape<B>& tape, const Var<B>& x, const Var<B>& y) {
                      });
 }
 
+/// (N, C) becomes (C, N), in a copy.
+template <Backend B>
+Var<B> transpose(Tape<B>& tape, const Var<B>& x) {
+  using Tensor = typename B::Tensor;
+  return tape.record(transpose_matrix(tape.backend(), x.value()), tape.follows(x),
+                     [d_x = x.gradient()](const B& backend, const Tensor& d) {
+                       d_x.add(backend, transpose_matrix(backend, d));
+                     });
+}
+
 /// (N, C) becomes (C) along rows, and (N, 1) along columns. A sum is f32.
 template <Backend B>
 Var<B> sum(Tape<B>& tape, const Var<B>& x, Axis axis) {

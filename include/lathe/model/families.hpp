@@ -15,7 +15,8 @@
 namespace lathe {
 namespace detail {
 
-/// Each has a `vocabulary`, the name of transformers' `architecture`, and a `start_rule(config)`.
+/// Each has a `vocabulary`, whether its head is `tied`, the name of transformers' `architecture`, and a
+/// `start_rule(config)`.
 using FamilySettings = std::variant<LlamaSettings, Gpt2Settings, MptSettings>;
 
 inline FamilySettings read_family(const ModelConfig& config) {
@@ -35,6 +36,10 @@ inline FamilySettings read_family(const ModelConfig& config) {
 
 inline Index vocabulary_of(const ModelConfig& config) {
   return std::visit([](const auto& settings) { return settings.vocabulary; }, read_family(config));
+}
+
+inline bool ties_head(const ModelConfig& config) {
+  return std::visit([](const auto& settings) { return settings.tied; }, read_family(config));
 }
 
 inline std::string architecture_of(const ModelConfig& config) {

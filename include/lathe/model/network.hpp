@@ -18,7 +18,7 @@ namespace lathe {
 template <class Family, class B>
 concept LanguageModel = boost::hana::Struct<Family>::value && requires(const Family model, Pass<B>& pass) {
   { model.forward(pass) } -> std::same_as<Var<B>>;
-  { model.lm_head.weight } -> std::convertible_to<Parameter<B>>;
+  { model.lm_head.weight } -> std::same_as<const Parameter<B>&>;
   { model.max_positions } -> std::convertible_to<Index>;
 };
 
@@ -27,7 +27,6 @@ class Network;
 
 namespace detail {
 
-/// The layers that LoRA can adapt.
 template <Backend B>
 std::vector<NamedLinear<B>> linears_of(const Network<B>& network) {
   return network.family_->linears();
@@ -39,10 +38,23 @@ struct NamedTable {
   nn::Embedding<B>* table;
 };
 
+template <Backend B>
+bool is_among(const std::vector<nn::NamedParameter<B>>& list, const Parameter<B>& parameter) {
+  return std::ranges::find(list, parameter, &nn::NamedParameter<B>::parameter) != list.end();
+}
+
 /// The embeddings and the head, in the order of declaration.
 template <Backend B>
 std::vector<NamedTable<B>> tables_of(const Network<B>& network) {
   return network.family_->tables();
+}
+
+/// Of a family whose head is an nn::Embedding, as in all of lathe's own.
+template <Backend B>
+NamedTable<B> head_of(const Network<B>& network) {
+  const std::vector<NamedTable<B>> tables = tables_of(network);
+  return *std::ranges::find_if(tables,
+                               [&](const auto& named) { return &named.table->weight == &network.head(); });
 }
 
 }  // namespace detail
@@ -54,12 +66,10 @@ class Network {
  public:
   template <LanguageModel<B> Family>
   explicit Network(Family family)
-      : head_(family.lm_head.weight),
-        max_positions_(family.max_positions),
-        family_(std::make_unique<Holder<Family>>(std::move(family))) {}
+      : max_positions_(family.max_positions), family_(std::make_unique<Holder<Family>>(std::move(family))) {}
 
-  const Parameter<B>& head() const { return head_; }
-  Index vocabulary() const { return head_.shape().rows(); }
+  const Parameter<B>& head() const { return family_->head(); }
+  Index vocabulary() const { return head().shape().rows(); }
   Index max_positions() const { return max_positions_; }
 
   /// Kernels trust their indices, so check a batch before its pass.
@@ -72,6 +82,12 @@ class Network {
 
   Var<B> forward(Pass<B>& pass) const { return family_->forward(pass); }
 
+  /// For ops::log_probs: the `rows` (T) i32 of `forward`'s states, with the share of any LoRA on the head.
+  ops::HeadInput<B> head_input(Pass<B>& pass, const Var<B>& states, const typename B::Tensor& rows) const {
+    const nn::Embedding<B>* table = family_->head_table();
+    return table != nullptr ? table->head_input(pass, states, rows) : ops::gather(pass, states, rows);
+  }
+
   std::vector<nn::NamedParameter<B>> named_parameters() const { return family_->named_parameters(); }
 
  private:
@@ -81,6 +97,8 @@ class Network {
   struct AnyFamily {
     virtual ~AnyFamily() = default;
     virtual Var<B> forward(Pass<B>& pass) const = 0;
+    virtual const Parameter<B>& head() const = 0;
+    virtual const nn::Embedding<B>* head_table() const = 0;
     virtual std::vector<nn::NamedParameter<B>> named_parameters() const = 0;
     virtual std::vector<detail::NamedLinear<B>> linears() = 0;
     virtual std::vector<detail::NamedTable<B>> tables() = 0;
@@ -92,6 +110,14 @@ class Network {
 
     explicit Holder(Family given) : family(std::move(given)) {}
     Var<B> forward(Pass<B>& pass) const override { return family.forward(pass); }
+    const Parameter<B>& head() const override { return family.lm_head.weight; }
+    const nn::Embedding<B>* head_table() const override {
+      if constexpr (std::same_as<decltype(family.lm_head), nn::Embedding<B>>) {
+        return &family.lm_head;
+      } else {
+        return nullptr;
+      }
+    }
     std::vector<nn::NamedParameter<B>> named_parameters() const override {
       return nn::named_parameters<B>(family);
     }
@@ -119,7 +145,6 @@ class Network {
     }
   }
 
-  Parameter<B> head_;
   Index max_positions_;
   std::unique_ptr<AnyFamily> family_;
 };

@@ -1,4 +1,4 @@
-// LoRA: a trained update of low rank beside a frozen linear layer.
+// LoRA: a trained update of low rank beside a frozen layer.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +9,6 @@
 #include <vector>
 
 #include <lathe/core/quantized.hpp>
-#include <lathe/core/random.hpp>
-#include <lathe/core/suggest.hpp>
 #include <lathe/nn/linear.hpp>
 
 namespace lathe {
@@ -21,11 +19,16 @@ struct Lora {
   Index rank = 16;
   std::optional<double> alpha{};  ///< twice the rank by default. The update is scaled by alpha / rank
   double dropout = 0;
-  /// Layers by name or dotted suffix, such as "q_proj". The default is every linear layer but the head.
+  /// Layers by name or dotted suffix, such as "q_proj", "embed_tokens" or "lm_head". The default is
+  /// "all-linear": every linear layer but the head.
   std::vector<std::string> targets{};
   bool use_rslora = false;  ///< scales by alpha / √rank
   /// QLoRA: the linear layers' frozen weights are cut to four bits as they load.
   std::optional<Quantization> quantization{};
+  /// Modules that train in full and are saved with the adapter, by the end of their names, such as "lm_head".
+  std::vector<std::string> modules_to_save{};
+  /// A tied head and embeddings among those stay one weight. Otherwise they part, as they do in PEFT.
+  bool ensure_weight_tying = false;
 };
 
 /// Asks for a model whose linear layers have four-bit weights, to evaluate it or to generate with it.
@@ -43,6 +46,11 @@ struct NamedLinear {
 
 inline double alpha_of(const Lora& lora) { return lora.alpha.value_or(2.0 * lora.rank); }
 
+inline float scale_of(const Lora& lora) {
+  const auto rank = static_cast<double>(lora.rank);
+  return static_cast<float>(alpha_of(lora) / (lora.use_rslora ? std::sqrt(rank) : rank));
+}
+
 inline void check(const Lora& lora) {
   if (lora.rank < 1 || lora.rank > Lora::max_rank) {
     throw InputError(cat("lora_r must be from 1 to ", Lora::max_rank, ", got ", lora.rank));
@@ -53,62 +61,16 @@ inline void check(const Lora& lora) {
   if (std::isnan(lora.dropout) || lora.dropout < 0 || static_cast<float>(lora.dropout) >= 1) {
     throw InputError(cat("lora_dropout must be at least 0 and below 1, got ", lora.dropout));
   }
+  if (std::ranges::count(lora.modules_to_save, "") > 0) throw InputError("modules_to_save has an empty name");
 }
 
 inline std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
+inline constexpr std::string_view all_linear = "all-linear";
+
 /// PEFT's rule for a list of targets.
 inline bool is_target(const std::string& name, const std::string& target) {
   return name == target || name.ends_with('.' + target);
-}
-
-/// The layers' last names, each once: q_proj, k_proj and so on.
-template <Backend B>
-std::vector<std::string> kinds_of(const std::vector<NamedLinear<B>>& linears) {
-  std::vector<std::string> kinds;
-  for (const auto& [name, layer] : linears) {
-    if (std::ranges::count(kinds, last_part(name)) == 0) kinds.push_back(last_part(name));
-  }
-  return kinds;
-}
-
-/// Every target must match a layer.
-template <Backend B>
-std::vector<NamedLinear<B>> targeted(std::vector<NamedLinear<B>> linears,
-                                     const std::vector<std::string>& targets) {
-  if (targets.empty() || targets == std::vector<std::string>{"all-linear"}) return linears;
-  for (const std::string& target : targets) {
-    if (std::ranges::any_of(linears, [&](const auto& linear) { return is_target(linear.name, target); }))
-      continue;
-    const auto kinds = kinds_of(linears);
-    throw InputError(cat("the LoRA target '", target, "' matches no layer; did you mean ",
-                         nearest_name(target, kinds), "? This model has ", join(kinds)));
-  }
-  std::erase_if(linears, [&](const auto& linear) {
-    return std::ranges::none_of(targets, [&](const auto& target) { return is_target(linear.name, target); });
-  });
-  return linears;
-}
-
-/// Gives a layer its two factors, still without values.
-template <Backend B>
-void attach_lora(nn::Linear<B>& layer, const Lora& lora) {
-  const auto rank = static_cast<double>(lora.rank);
-  layer.lora_A.weight = Parameter<B>({lora.rank, layer.spec.in});
-  layer.lora_B.weight = Parameter<B>({layer.spec.out, lora.rank});
-  layer.lora_scale = static_cast<float>(alpha_of(lora) / (lora.use_rslora ? std::sqrt(rank) : rank));
-  layer.lora_dropout = static_cast<float>(lora.dropout);
-}
-
-/// As PEFT does: A is uniform within ±1/√in and B is zero, so the model starts unchanged.
-template <Backend B>
-void initialise_lora(const B& backend, const nn::Linear<B>& layer, RandomKey key) {
-  const Parameter<B>& a = layer.lora_A.weight;
-  const float bound = 1 / std::sqrt(static_cast<float>(layer.spec.in));
-  std::vector<float> values(a.shape().elements());
-  for (std::size_t i = 0; i < values.size(); ++i) values[i] = bound * (2 * key.uniform(i) - 1);
-  a.set_value(tensor_from(backend, a.shape(), values));
-  layer.lora_B.weight.set_value(zeros(backend, Element::f32, layer.lora_B.weight.shape()));
 }
 
 }  // namespace detail

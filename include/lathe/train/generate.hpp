@@ -15,6 +15,15 @@
 
 namespace lathe::detail {
 
+/// (T, V) f32.
+template <Backend B, class Tensor = typename B::Tensor>
+Tensor logits_of_head(const B& backend, const Tensor& x, const Tensor& weight,
+                      const HeadUpdate<Tensor>& update) {
+  const Product<Tensor> base{x, weight, Transposed::right};
+  if (!update.low) return matmul(backend, {base}, {.element = Element::f32});
+  return matmul(backend, {base, {update.low, update.up, Transposed::right}}, {.element = Element::f32});
+}
+
 /// The token after each of the pass's targets, or no_token.
 template <Backend B>
 std::vector<TokenId> next_tokens(const B& backend, const Network<B>& network, KvCache<B>& cache,
@@ -23,15 +32,16 @@ std::vector<TokenId> next_tokens(const B& backend, const Network<B>& network, Kv
     if (work.batch.positions[work.batch.offsets[row]] == 0) cache.clear(work.slots[row]);
   }
   Pass<B> pass(backend, work.batch, {.cache = &cache, .cache_slots = work.slots});
-  const Var<B> states = target_states(pass, network, work.batch);
+  const ops::HeadInput<B> input = target_states(pass, network, work.batch);
   const auto& head = network.head().value();
+  const HeadUpdate<typename B::Tensor> update{input.low.value(), input.up.value()};
   std::vector<TokenId> ids(work.seeds.size());
   if (sampling) {
-    auto logits = matmul(backend, {{states.value(), head, Transposed::right}}, {.element = Element::f32});
+    auto logits = logits_of_head(backend, input.x.value(), head, update);
     read_ids(backend, sample_tokens(backend, std::move(logits), *sampling, upload_ids(backend, work.seeds)),
              ids);
   } else {
-    read_ids(backend, most_likely(backend, states.value(), head), ids);
+    read_ids(backend, most_likely(backend, input.x.value(), head, update), ids);
   }
   return ids;
 }

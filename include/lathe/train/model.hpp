@@ -79,9 +79,6 @@ class Model {
   void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
 
-  /// What `save` writes, into a folder that exists, and with none of its checks.
-  void write_files(const fs::path& folder) const;
-
   B backend_;
   detail::ModelFiles files_;
   detail::NetworkRecipe recipe_;
@@ -144,23 +141,19 @@ void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
                                  "has no adapter to save"));
   }
   require_savable_at(folder, options.overwrite);
-  detail::replace_result(folder, [&](const fs::path& staging) { write_files(staging); });
-}
-
-template <Backend B>
-void Model<B>::write_files(const fs::path& folder) const {
-  detail::save_weights(backend_, folder / detail::weights_file_of(recipe_),
-                       detail::stored_parameters(network_, recipe_));
-  if (lora()) {
-    const bool is_local = fs::is_directory(files_.name);
-    write_json(folder / detail::adapter_config_file,
-               detail::adapter_config(network_, recipe_,
-                                      is_local ? fs::absolute(files_.name).string() : files_.name));
-  } else {
-    write_json(folder / "config.json", detail::with_dtype(files_.config.json(), DType::f32));
-  }
-  write_json(folder / "generation_config.json", files_.generation_with_stop_tokens());
-  if (files_.codec) files_.codec->save(folder, trained_on_chats_);
+  detail::replace_result(folder, [&](const fs::path& staging) {
+    detail::save_weights(backend_, staging / detail::weights_file_of(recipe_),
+                         detail::stored_parameters(network_, recipe_));
+    if (lora()) {
+      const std::string base =
+          fs::is_directory(files_.name) ? fs::absolute(files_.name).string() : files_.name;
+      write_json(staging / detail::adapter_config_file, detail::adapter_config(network_, recipe_, base));
+    } else {
+      write_json(staging / "config.json", detail::with_dtype(files_.config.json(), DType::f32));
+    }
+    write_json(staging / "generation_config.json", files_.generation_with_stop_tokens());
+    if (files_.codec) files_.codec->save(staging, trained_on_chats_);
+  });
 }
 
 }  // namespace lathe

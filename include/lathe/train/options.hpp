@@ -208,7 +208,11 @@ constexpr auto option_table(const Lora* /*tag*/) {
       Option("lora_alpha", &Lora::alpha, "The update is scaled by alpha / rank (default: twice the rank)"),
       Option("lora_dropout", &Lora::dropout, "Dropout on the update's input"),
       Option("lora_target_modules", &Lora::targets,
-             "Layers to adapt, such as q_proj,v_proj (default: all but the head)"),
+             "Layers to adapt, such as q_proj,lm_head (default: all-linear, which spares the head)"),
+      Option("lora_modules_to_save", &Lora::modules_to_save,
+             "Modules that train in full, such as lm_head,norm"),
+      Option("ensure_weight_tying", &Lora::ensure_weight_tying,
+             "Keep a tied head and embeddings among those tied"),
       Option("use_rslora", &Lora::use_rslora, "Scale by alpha / sqrt(rank)"));
 }
 

@@ -18,9 +18,9 @@ namespace detail {
 
 /// (T, C): the head runs only where there is a label to predict.
 template <Backend B>
-Var<B> target_states(Pass<B>& pass, const Network<B>& network, const Batch& batch) {
+ops::HeadInput<B> target_states(Pass<B>& pass, const Network<B>& network, const Batch& batch) {
   network.check(batch);
-  return ops::gather(pass, network.forward(pass), upload_ids(pass.backend(), batch.target_rows));
+  return network.head_input(pass, network.forward(pass), upload_ids(pass.backend(), batch.target_rows));
 }
 
 }  // namespace detail

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/model/detail/lora_sites.hpp>
+#include <lathe/model/detail/modules_to_save.hpp>
 #include <lathe/model/detail/new_tokens.hpp>
 #include <lathe/model/detail/peft.hpp>
 #include <lathe/model/detail/recipe.hpp>
@@ -19,26 +21,60 @@
 
 namespace lathe::detail {
 
+/// New tokens train in rows of their own, in each table that the adapter does not train in some other way.
+/// PEFT cannot load such rows beside another way, not even in the table that shares their weight.
+template <Backend B>
+void attach_new_tokens(const Network<B>& network, const NetworkRecipe& recipe) {
+  const std::vector<nn::NamedParameter<B>> saved = saved_parameters(network, *recipe.lora);
+  const auto trains = [&](const NamedTable<B>& named) {
+    return named.table->has_lora() || is_among(saved, named.table->weight);
+  };
+  const std::vector<NamedTable<B>> tables = token_tables(network);
+  const NamedTable<B> input = tables.front(), head = head_of(network);
+  for (const NamedTable<B>& named : tables) {
+    if (trains(named) && !named.table->token_adapter.ids.empty()) {
+      throw InputError(cat(recipe.adapter->string(), ": trains ", named.name, " by \"", trained_tokens_key,
+                           "\" and in another way too"));
+    }
+    if (!trains(named)) attach_trained_rows(*named.table, recipe.new_tokens.trained);
+  }
+  const bool has_new_tokens = !recipe.new_tokens.trained.empty() || !adapted_tables(network).empty();
+  if (has_new_tokens && ties_head(recipe.config) && trains(input) != trains(head)) {
+    throw InputError(
+        cat("the new tokens need both ", last_part(input.name), " and ", last_part(head.name),
+            ", which this model ties; name both among the LoRA's targets or modules_to_save, or neither"));
+  }
+}
+
 /// Shapes alone, with LoRA's. What is wrong with the config or the adapter shows here, before any download.
 template <Backend B>
 Network<B> bare_network(const NetworkRecipe& recipe) {
   Network<B> network = make_network<B>(recipe.config);
+  if (!recipe.lora) return network;
+  const Lora& lora = *recipe.lora;
+  if (!recipe.adapter) check_modules_to_save(network, lora);
+  untie_saved_weights(network, lora);
   if (recipe.adapter) {
-    attach_adapter(*recipe.adapter, network, *recipe.lora);
-  } else if (recipe.lora) {
-    for (const auto& linear : targeted(linears_of(network), recipe.lora->targets))
-      attach_lora(*linear.layer, *recipe.lora);
+    attach_adapter(network, recipe);
+  } else {
+    for (const LoraSite<B>& site :
+         targeted(lora_sites(network), lora.targets, saved_parameters(network, lora)))
+      attach_lora(site, lora);
   }
-  if (recipe.lora) {
-    for (const auto& [name, table] : token_tables(network))
-      attach_trained_rows(*table, recipe.new_tokens.trained);
-  }
+  attach_new_tokens(network, recipe);
   return network;
 }
 
-inline bool belongs_to_an_adapter(const std::string& name) {
-  return name.ends_with(".lora_A.weight") || name.ends_with(".lora_B.weight") ||
-         name.ends_with(".trainable_tokens_delta");
+/// Adds what a table with a row for each token needs.
+template <Backend B>
+void fit_slot_to_tokens(WeightSlot& slot, const nn::Embedding<B>& table, const NetworkRecipe& recipe) {
+  slot.added_rows = recipe.new_tokens.added_rows;
+  slot.shape = {slot.shape.rows() - slot.added_rows, slot.shape.cols()};
+  if (!slot.replacements.empty()) slot.replacement_rows = recipe.whole_tensors.at(slot.replacements.front());
+  slot.fresh_rows = recipe.new_tokens.fresh;
+  std::erase_if(slot.fresh_rows, [&](TokenId id) { return id < slot.replacement_rows; });
+  slot.is_changed = !table.token_adapter.ids.empty() || !slot.replacements.empty() ||
+                    (recipe.lora && !slot.fresh_rows.empty());
 }
 
 /// The weights that a checkpoint holds for a bare network, and the parameter that each is for.
@@ -54,6 +90,7 @@ BaseWeights<B> prepare_base(const B& backend, const Network<B>& network, const N
                             const std::optional<WeightFiles>& files) {
   const std::vector<NamedLinear<B>> linears = linears_of(network);
   const std::vector<NamedTable<B>> tables = token_tables(network);
+  const auto saved = saved_parameters(network, recipe.lora.value_or(Lora{}));
   std::vector<WeightSlot> slots;
   std::vector<nn::Linear<B>*> owners;
   BaseWeights<B> base;
@@ -64,12 +101,15 @@ BaseWeights<B> prepare_base(const B& backend, const Network<B>& network, const N
     nn::Linear<B>* owner = linear != linears.end() ? linear->layer : nullptr;
     slots.push_back({named.name, named.aliases, named.parameter.shape(), owner != nullptr,
                      owner != nullptr && owner->spec.transposed});
-    for (const auto& [name, table] : tables) {
-      if (table->weight != named.parameter) continue;
-      WeightSlot& slot = slots.back();
-      slot.added_rows = recipe.new_tokens.added_rows;
-      slot.shape = {slot.shape.rows() - slot.added_rows, slot.shape.cols()};
-      slot.has_trained_rows = !table->token_adapter.ids.empty();
+    WeightSlot& slot = slots.back();
+    slot.is_saved = is_among(saved, named.parameter);
+    slot.replacements = replacements_of(recipe, named);
+    for (std::size_t i = 0; i < tables.size(); ++i) {
+      if (tables[i].table->weight != named.parameter) continue;
+      fit_slot_to_tokens(slot, *tables[i].table, recipe);
+      // Two that the adapter has parted are one in the checkpoint, under either name.
+      if (tables.size() == 2 && ties_head(recipe.config))
+        slot.aliases.push_back(tables[1 - i].name + ".weight");
     }
     owners.push_back(owner);
     base.parameters.push_back(named.parameter);
@@ -81,7 +121,7 @@ BaseWeights<B> prepare_base(const B& backend, const Network<B>& network, const N
       owners[i]->spec.transposed = false;
       owners[i]->weight = base.parameters[i] = Parameter<B>(base.plan[i].shape());
     }
-    base.parameters[i].set_trainable(!recipe.freezes_base());
+    base.parameters[i].set_trainable(!recipe.freezes_base() || base.plan[i].slot.is_saved);
   }
   return base;
 }
@@ -97,28 +137,36 @@ void start_network(const B& backend, const Network<B>& network, const ModelConfi
       write_floats(backend, input.weight.take_value(), *input.padding * std::ssize(zero_row), zero_row));
 }
 
+/// The files of a recipe, and what each of a bare network's weights is in them, once that is found sound.
+template <Backend B>
+struct CheckedWeights {
+  WeightFiles files;
+  std::optional<WeightFiles> adapter{};
+  BaseWeights<B> base;
+
+  CheckedWeights(const B& backend, const Network<B>& network, const NetworkRecipe& recipe, const Log& log)
+      : files(WeightFiles::open_model(recipe.folder)), base(prepare_base(backend, network, recipe, files)) {
+    if (recipe.adapter) adapter = WeightFiles::open_file(*recipe.adapter / adapter_weights_file);
+    for (const PlannedWeight& weight : base.plan) require_sound(files, adapter, weight);
+    report_unused(files, recipe.folder, base.plan, log);
+  }
+};
+
 /// Gives a bare network its values. `random` starts a new LoRA, or a model from scratch.
 template <Backend B>
 void load_network(const B& backend, const Network<B>& network, const NetworkRecipe& recipe, RandomKey random,
                   const Log& log) {
   if (recipe.from_scratch) return start_network(backend, network, recipe.config, random);
-  const WeightFiles files = WeightFiles::open_model(recipe.folder);
-  const BaseWeights<B> base = prepare_base(backend, network, recipe, files);
-  for (const PlannedWeight& weight : base.plan) require_sound(files, weight);
-  report_unused(files, recipe.folder, base.plan, log);
-  for (std::size_t i = 0; i < base.plan.size(); ++i)
-    base.parameters[i].set_value(load_weight(backend, files, base.plan[i], recipe));
-  for (const auto& [name, table] : token_tables(network)) {
-    start_at_the_mean(backend, table->weight, recipe.new_tokens.fresh);
-    start_trained_rows(backend, *table);
+  const auto [files, adapter, base] = CheckedWeights<B>(backend, network, recipe, log);
+  for (std::size_t i = 0; i < base.plan.size(); ++i) {
+    base.parameters[i].set_value(load_weight(backend, files, adapter, base.plan[i], recipe));
+    start_at_the_mean(backend, base.parameters[i], base.plan[i].slot.fresh_rows);
   }
+  for (const auto& [name, table] : token_tables(network)) start_trained_rows(backend, *table);
 
-  if (recipe.adapter) {
-    load_adapter(backend, *recipe.adapter, network);
-  } else {
-    for (const auto& [name, layer] : adapted_layers(network))
-      initialise_lora(backend, *layer, random.fork(name));
-  }
+  if (adapter) return load_adapter(backend, *adapter, network);
+  for (const LoraSite<B>& site : adapted_sites(network))
+    initialise_lora(backend, site, random.fork(site.name));
 }
 
 /// The network that a load would give, with tensors of the same elements and sizes, for a back end that holds
@@ -137,8 +185,8 @@ Network<B> outline_network(const B& backend, const NetworkRecipe& recipe) {
                                      : zeros(backend, element, shape));
   }
   for (const auto& [name, table] : token_tables(network)) start_trained_rows(backend, *table);
-  for (const NamedLinear<B>& linear : adapted_layers(network)) {
-    for (const auto& [name, factor, aliases] : peft_factors(linear))
+  for (const LoraSite<B>& site : adapted_sites(network)) {
+    for (const auto& [name, factor, aliases] : peft_factors(site))
       factor.set_value(zeros(backend, Element::f32, factor.shape()));
   }
   return network;

@@ -13,7 +13,7 @@
 namespace lathe::detail {
 
 struct NewTokens {
-  Index added_rows = 0;            // by which the config's vocabulary exceeds the checkpoint's
+  Index added_rows = 0;            // the config's vocabulary less the checkpoint's; an adapter may cut it
   std::vector<TokenId> fresh{};    // in order: the added rows, and spare rows that now have a token
   std::vector<TokenId> trained{};  // even beside a LoRA
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <lathe/io/json.hpp>
@@ -12,6 +13,7 @@
 
 namespace lathe::detail {
 
+inline constexpr std::string_view peft_prefix = "base_model.model.";  // of every tensor's name
 inline constexpr const char* trained_tokens_key = "trainable_token_indices";
 
 /// By the end of a table's name. A bare list is for the input embeddings, and has an empty name.
@@ -38,8 +40,8 @@ inline TrainedTokens read_trained_tokens(const JsonFields& config) {
   return tables;
 }
 
-/// The vocabulary that an adapter needs of a base model that has `vocabulary` rows.
-inline Index vocabulary_for_adapter(const JsonFields& config, Index vocabulary) {
+/// The vocabulary that the trained tokens need of a model that has `vocabulary` rows.
+inline Index vocabulary_for_trained_tokens(const JsonFields& config, Index vocabulary) {
   Index needed = vocabulary;
   for (const auto& [name, ids] : read_trained_tokens(config)) {
     const Index last = std::ranges::max(ids);
@@ -54,7 +56,7 @@ inline Index vocabulary_for_adapter(const JsonFields& config, Index vocabulary) 
 
 template <Backend B>
 nn::NamedParameter<B> peft_rows(const NamedTable<B>& named) {
-  return {"base_model.model." + named.name + ".token_adapter.trainable_tokens_delta",
+  return {cat(peft_prefix, named.name, ".token_adapter.trainable_tokens_delta"),
           named.table->token_adapter.trainable_tokens_delta};
 }
 

@@ -1,6 +1,7 @@
 // A four-bit tensor on the host, while it is put together.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <new>
@@ -25,7 +26,13 @@ class QuantizedBytes {
   /// Fills `out` with the values from element `first` on.
   void expand(Index first, std::span<float> out) const {
     const QuantizedView values = view();
-    for (Index i = 0; i < std::ssize(out); ++i) out[i] = values[first + i];
+    const Index end = first + std::ssize(out);
+    for (Index at = first; at < end;) {
+      const Index block = at >> values.block_shift();
+      const float scale = values.scale(block);
+      for (const Index stop = std::min(end, (block + 1) << values.block_shift()); at < stop; ++at)
+        out[at - first] = values.levels()[values.code(at)] * scale;
+    }
   }
 
   QuantizedHeader& header() { return part<QuantizedHeader>(0, 1).front(); }

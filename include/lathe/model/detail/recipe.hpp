@@ -1,6 +1,7 @@
 // All that decides what network a load gives.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,7 +24,8 @@ struct NetworkRecipe {
   std::optional<Quantization> quantization{};  // as asked for; the checkpoint may be quantised without it
   std::optional<fs::path> adapter{};
   bool from_scratch = false;
-  NewTokens new_tokens{};  // the config has room for them already
+  NewTokens new_tokens{};                        // the config has room for them already
+  std::map<std::string, Index> whole_tensors{};  // see AdapterFiles
 
   bool is_quantized() const { return quantization || config.has("quantization_config"); }
   bool freezes_base() const { return lora || is_quantized(); }
@@ -49,9 +51,11 @@ struct NetworkRecipe {
 
   /// What follows the model's name in a message: " in nf4 with a LoRA of rank 16".
   std::string method_text() const {
-    return cat(from_scratch ? " from scratch" : "", is_quantized() ? " in " : "", quantization_name(),
-               lora ? cat(" with a LoRA of rank ", lora->rank) : "",
-               lora && !lora->targets.empty() ? cat(" on ", join(lora->targets)) : "");
+    return cat(
+        from_scratch ? " from scratch" : "", is_quantized() ? " in " : "", quantization_name(),
+        lora ? cat(" with a LoRA of rank ", lora->rank) : "",
+        lora && !lora->targets.empty() ? cat(" on ", join(lora->targets)) : "",
+        lora && !lora->modules_to_save.empty() ? cat(" and all of ", join(lora->modules_to_save)) : "");
   }
 
   void require_startable() const {

@@ -20,7 +20,7 @@ inline std::string_view weights_file_of(const NetworkRecipe& recipe) {
 /// frozen ones, and one parameter under two names.
 template <Backend B>
 std::vector<nn::NamedParameter<B>> stored_parameters(const Network<B>& network, const NetworkRecipe& recipe) {
-  return recipe.lora ? adapter_parameters(network) : network.named_parameters();
+  return recipe.lora ? adapter_parameters(network, recipe) : network.named_parameters();
 }
 
 /// transformers 5 reads the first key, and 4 the second.

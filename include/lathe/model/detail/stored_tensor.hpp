@@ -62,6 +62,30 @@ inline Element float_element_of(const WeightFiles& files, const TensorInfo& tens
   refuse_tensor(files, tensor.name, cat("is ", dtype_name(tensor.dtype), "; it must be F32, BF16 or F16"));
 }
 
+inline std::vector<float> read_whole_tensor(const WeightFiles& files, const std::string& tensor) {
+  const TensorInfo& info = *files.find(tensor);
+  std::vector<float> values(*tensor_bytes(info) / dtype_size(info.dtype));
+  files.read(tensor, 0, values);
+  require_finite(files, tensor, values);
+  return values;
+}
+
+/// Of two tensors that should be one weight.
+inline bool have_same_values(const WeightFiles& files, const std::string& first, const std::string& second) {
+  const TensorInfo& info = *files.find(first);
+  bool same = info.shape == files.find(second)->shape;
+  std::vector<float> other;
+  const auto elements = static_cast<Index>(*tensor_bytes(info) / dtype_size(info.dtype));
+  for_each_piece(elements, [&](Index offset, std::span<float> piece) {
+    if (!same) return;
+    other.resize(piece.size());
+    files.read(first, offset, piece);
+    files.read(second, offset, other);
+    same = std::ranges::equal(piece, other);
+  });
+  return same;
+}
+
 /// Calls `use(piece)` over the transpose of a matrix of `shape`, for which it reads a band of columns at
 /// once.
 template <class Use>

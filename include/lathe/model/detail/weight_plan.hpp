@@ -23,10 +23,15 @@ struct WeightSlot {
   Shape shape;  // in the checkpoint
   bool is_linear = false;
   bool transposed = false;
-  Index added_rows = 0;  // of a table, for new tokens
-  bool has_trained_rows = false;
-  std::string replacement{};  // the adapter's tensor that stands for the checkpoint's
+  bool is_saved = false;  // trains in full beside a LoRA
+  std::vector<std::string>
+      replacements{};  // the adapter's tensors that stand for the checkpoint's, all alike
+
+  // Of a table with a row for each token.
+  Index added_rows = 0;
   Index replacement_rows = 0;
+  std::vector<TokenId> fresh_rows{};  // which start at the mean
+  bool is_changed = false;            // by an adapter, or for one, though it is frozen
 
   /// Blocks run along a layer's inputs, so a four-bit weight is (out, in) in every family.
   Shape quantized_shape() const { return transposed ? Shape{shape.cols(), shape.rows()} : shape; }
@@ -52,21 +57,25 @@ struct PlannedWeight {
 
   Shape shape() const {
     if (held.element == Element::q4) return slot.quantized_shape();
-    return slot.added_rows > 0 ? Shape{slot.shape.rows() + slot.added_rows, slot.shape.cols()} : slot.shape;
+    return slot.added_rows != 0 ? Shape{slot.shape.rows() + slot.added_rows, slot.shape.cols()} : slot.shape;
   }
 
+  /// How many of its first elements come from a file.
   Index stored_elements() const {
-    return slot.replacement.empty() ? slot.shape.elements() : slot.replacement_rows * slot.shape.cols();
+    if (slot.replacement_rows > 0) return slot.replacement_rows * slot.shape.cols();
+    return std::min(slot.shape.elements(), shape().elements());
   }
 };
 
 /// Under any of the slot's names, with or without the first part: GPT-2's file has no "transformer.".
 inline std::vector<const TensorInfo*> tensors_for(const WeightFiles& files, const WeightSlot& slot) {
   std::vector<const TensorInfo*> found;
-  std::vector<std::string> names{slot.name, slot.name.substr(slot.name.find('.') + 1)};
+  std::vector<std::string> names{slot.name};
   names.insert(names.end(), slot.aliases.begin(), slot.aliases.end());
   for (const std::string& name : names) {
-    if (const TensorInfo* tensor = files.find(name)) found.push_back(tensor);
+    for (const TensorInfo* tensor : {files.find(name), files.find(name.substr(name.find('.') + 1))}) {
+      if (tensor != nullptr) found.push_back(tensor);
+    }
   }
   return found;
 }
@@ -112,8 +121,8 @@ inline WeightForm expected_form(const ModelConfig& config, const WeightSlot& slo
 /// `run` is the element of the activations. A weight that may be trained is never rounded.
 inline WeightForm held_form(const NetworkRecipe& recipe, const WeightSlot& slot, const WeightForm& stored,
                             Element run) {
-  if (slot.shape.sizes().size() == 1 || recipe.from_scratch) return {Element::f32};
-  if (slot.has_trained_rows) return {run};  // which an fp32 run must not round
+  if (slot.shape.sizes().size() == 1 || recipe.from_scratch || slot.is_saved) return {Element::f32};
+  if (slot.is_changed) return {run};  // which an fp32 run must not round
   if (slot.is_linear && stored.element == Element::q4) return stored;
   // What a quantised checkpoint skipped, it skipped on purpose.
   if (slot.is_linear && recipe.quantization && !recipe.config.has("quantization_config"))
@@ -132,6 +141,10 @@ inline std::vector<PlannedWeight> plan_weights(const NetworkRecipe& recipe, std:
   for (WeightSlot& slot : slots) {
     StoredWeight stored = files ? find_weight(*files, recipe.folder, slot, bitsandbytes)
                                 : StoredWeight{expected_form(recipe.config, slot, bitsandbytes)};
+    if (slot.is_saved && slot.is_linear && stored.form.element == Element::q4 && slot.replacements.empty()) {
+      throw InputError(cat(recipe.folder.string(), ": has ", slot.name,
+                           " only in four bits, so modules_to_save cannot train it"));
+    }
     const WeightForm held = held_form(recipe, slot, stored.form, run);
     plan.push_back({std::move(slot), std::move(stored), held});
   }

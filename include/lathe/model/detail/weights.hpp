@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -17,18 +18,20 @@ namespace lathe::detail {
 inline constexpr float fp16_overflow = 65520;  // the least value that rounds to infinity
 
 /// The checks that need values, but few of them: those of scales, and of weights that are stored twice.
-inline void require_sound(const WeightFiles& files, const PlannedWeight& weight) {
+inline void require_sound(const WeightFiles& files, const std::optional<WeightFiles>& adapter,
+                          const PlannedWeight& weight) {
   const StoredWeight& stored = weight.stored;
   if (stored.packed) stored.packed->require_sound_values(files);
   for (const std::string& copy : stored.copies) {
-    for_each_piece(weight.slot.shape.elements(), [&](Index offset, std::span<float> piece) {
-      std::vector<float> other(piece.size());
-      files.read(stored.tensor, offset, piece);
-      files.read(copy, offset, other);
-      if (std::ranges::equal(piece, other)) return;
-      throw InputError(cat(files.path_of(copy).string(), ": tensors ", stored.tensor, " and ", copy,
-                           " differ, but config.json ties them; set \"tie_word_embeddings\" to false"));
-    });
+    if (have_same_values(files, stored.tensor, copy)) continue;
+    throw InputError(cat(files.path_of(copy).string(), ": tensors ", stored.tensor, " and ", copy,
+                         " differ, but config.json ties them; set \"tie_word_embeddings\" to false"));
+  }
+  const std::vector<std::string>& replacements = weight.slot.replacements;
+  for (std::size_t i = 1; i < replacements.size(); ++i) {
+    if (!have_same_values(*adapter, replacements[0], replacements[i]))
+      refuse_tensor(*adapter, replacements[i],
+                    cat("differs from ", replacements[0], ", but the two are tied"));
   }
 }
 
@@ -76,15 +79,19 @@ typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const
 }
 
 template <Backend B>
-typename B::Tensor load_weight(const B& backend, const WeightFiles& files, const PlannedWeight& weight,
+typename B::Tensor load_weight(const B& backend, const WeightFiles& files,
+                               const std::optional<WeightFiles>& adapter, const PlannedWeight& weight,
                                const NetworkRecipe& recipe) {
   const auto& [slot, stored, held] = weight;
+  if (!slot.replacements.empty())
+    return load_floats(backend, *adapter, slot.replacements.front(), held.element, weight.shape(),
+                       weight.stored_elements());
   if (!stored.packed && held.element != Element::q4)
-    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), slot.shape.elements());
+    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), weight.stored_elements());
   const QuantizedBytes codes =
       stored.packed ? stored.packed->read(files) : quantize_weight(files, weight, *recipe.quantization);
   if (held.element != Element::q4)
-    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), slot.shape.elements(),
+    return load_floats(backend, files, stored.tensor, held.element, weight.shape(), weight.stored_elements(),
                        &codes);
   return upload_quantized(backend, weight.shape(), held.layout, codes.bytes());
 }

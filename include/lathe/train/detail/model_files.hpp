@@ -12,7 +12,7 @@
 #include <lathe/io/hub.hpp>
 #include <lathe/io/model_file.hpp>
 #include <lathe/model/config.hpp>
-#include <lathe/model/detail/peft.hpp>
+#include <lathe/model/detail/adapter_files.hpp>
 #include <lathe/model/detail/recipe.hpp>
 #include <lathe/text/codec.hpp>
 #include <lathe/train/detail/vocabulary.hpp>
@@ -24,20 +24,39 @@ inline HubOptions hub_options(const TrainOptions& options, bool weights) {
   return {.weights = weights, .log = options.log, .progress = options.download_progress};
 }
 
+inline std::optional<Quantization> quantization_named(std::string_view name) {
+  for (const Quantization each : {Quantization::nf4, Quantization::sym_int4}) {
+    if (name_of(each) == name) return each;
+  }
+  return std::nullopt;
+}
+
+/// "nf4" or the like, or empty if the adapter in `folder` was trained on floats. Nothing if that is not
+/// known.
+inline std::optional<std::string> trained_quantization(const fs::path& folder) {
+  // While a new run overwrites a folder, the first file describes the result that is still there.
+  for (const char* name : {"lathe_settings.earlier.json", "lathe_settings.json"}) {
+    if (!is_file(folder / name)) continue;
+    const Json settings = Json::parse(read_model_file(folder / name), nullptr, /*allow_exceptions=*/false);
+    if (!settings.is_object()) break;
+    const Json method = settings.value("method", Json()), type = settings.value("quantization", Json());
+    if (method == "lora") return "";
+    if (method == "qlora" && (type == "nf4" || type == "fp4" || type == "sym_int4"))
+      return type.get<std::string>();
+    break;
+  }
+  return std::nullopt;
+}
+
 /// An adapter learns to make up for its base's rounding, so it does best on the base that it was trained on.
 inline void note_trained_quantization(const NetworkRecipe& recipe, const Log& log) {
   if (!recipe.adapter) return;
-  const fs::path file = *recipe.adapter / "lathe_settings.json";
-  if (!is_file(file)) return;
-  const Json settings = Json::parse(read_model_file(file), nullptr, /*allow_exceptions=*/false);
-  if (!settings.is_object() || settings.value("method", Json()) != "qlora") return;
-  const std::string now = recipe.quantization_name();
-  for (const std::string_view type : value_names(Quantization{})) {
-    if (settings.value("quantization", Json()) != std::string(type) || type == now) continue;
-    log(cat(recipe.adapter->string(), " was trained on ", type, " weights, and now runs on ",
-            now.empty() ? "unquantised" : now, " ones; pass --quantization ", type,
-            " to match its training"));
-  }
+  const std::string trained = trained_quantization(*recipe.adapter).value_or(""),
+                    now = recipe.quantization_name();
+  if (!quantization_named(trained) || trained == now) return;
+  log(cat(recipe.adapter->string(), " was trained on ", trained, " weights, and now runs on ",
+          now.empty() ? "unquantised" : now, " ones; pass --quantization ", trained,
+          " to match its training"));
 }
 
 /// Says where transformers would compute something else than lathe from the same config.
@@ -128,7 +147,9 @@ struct ModelFiles {
     NetworkRecipe result{config, folder, fresh, quantization, {}, from_scratch, new_tokens};
     if (adapter) {
       result.adapter = adapter->name;
-      result.lora = read_adapter_config(*result.adapter);
+      const AdapterFiles stored(*result.adapter);
+      result.lora = stored.lora();
+      result.whole_tensors = stored.whole_tensors();
       result.lora->dropout = adapter->dropout.value_or(result.lora->dropout);
       result.lora->quantization = adapter->quantization;
     }
@@ -188,17 +209,18 @@ struct ModelFiles {
     const bool changes_tokens = text.tokenizer || !text.add_tokens.empty();
     if (!changes_tokens && !text.adapter) return;
     const Index stored = vocabulary_of(config);
+    const Index needed = text.adapter ? AdapterFiles(*text.adapter).vocabulary(stored) : stored;
+    const Index kept = std::min(stored, needed);
     if (changes_tokens) {
-      new_tokens = new_tokens_for(stored, known_tokens(folder, text, *codec, log), codec->tokenizer().size());
+      new_tokens = new_tokens_for(kept, known_tokens(folder, text, *codec, log), codec->tokenizer().size());
       new_tokens.trained = new_tokens.fresh;
       new_tokens.trained.insert(new_tokens.trained.end(), codec->added_ids().begin(),
                                 codec->added_ids().end());
     }
-    const Index needed =
-        text.adapter ? vocabulary_for_adapter(adapter_fields(*text.adapter), stored) : stored;
-    for (; stored + new_tokens.added_rows < needed; ++new_tokens.added_rows)
-      new_tokens.fresh.push_back(static_cast<TokenId>(stored + new_tokens.added_rows));
-    if (new_tokens.added_rows > 0) config = with_vocabulary(config, stored + new_tokens.added_rows);
+    for (; kept + new_tokens.added_rows < needed; ++new_tokens.added_rows)
+      new_tokens.fresh.push_back(static_cast<TokenId>(kept + new_tokens.added_rows));
+    new_tokens.added_rows -= stored - kept;
+    if (new_tokens.added_rows != 0) config = with_vocabulary(config, stored + new_tokens.added_rows);
   }
 };
 

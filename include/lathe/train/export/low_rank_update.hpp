@@ -2,10 +2,13 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include <lathe/backend/cpu/probe.hpp>
+#include <lathe/backend/cpu/simd.hpp>
 #include <lathe/core/portable.hpp>
 #include <lathe/train/export/tensor.hpp>
 
@@ -43,27 +46,42 @@ class LowRankUpdate {
 
   /// `rows` are whole rows, from `first_row` on.
   void add_to(Index first_row, std::span<float> rows) const {
-    const Index count = std::ssize(rows) / cols_;
-    for (Index col = 0; col < cols_; col += panel_cols) {
-      const float* panel = &panels_[col * rank_];
-      const Index width = std::min(panel_cols, cols_ - col);
-      for (Index row = 0; row < count; ++row) {
-        const float* factors = &left_[(first_row + row) * rank_];
-        float sums[panel_cols] = {};
-        for (Index k = 0; k < rank_; ++k) {
-          LATHE_SIMD_LOOP()
-          for (Index i = 0; i < panel_cols; ++i) sums[i] += factors[k] * panel[k * panel_cols + i];
-        }
-        float* out = &rows[row * cols_ + col];
-        LATHE_SIMD_LOOP()
-        for (Index i = 0; i < width; ++i) out[i] += sums[i];
-      }
-    }
+    with_simd(isa_, [&]<class Simd>(Simd) {
+      Simd::run([&]() LATHE_INLINE_LAMBDA {
+        for (Index col = 0; col < cols_; col += panel_cols) add_panel<Simd>(first_row, rows, col);
+      });
+    });
   }
 
  private:
-  static constexpr Index panel_cols = 32;
+  static constexpr Index panel_cols = 64;  // a row's sums stay in registers, and a panel in the level-1 cache
 
+  template <class Simd>
+  LATHE_INLINE void add_panel(Index first_row, std::span<float> rows, Index col) const {
+    using Floats = typename Simd::Floats;
+    constexpr int vectors = panel_cols / Simd::lanes;
+    const Index count = std::ssize(rows) / cols_, width = std::min(panel_cols, cols_ - col);
+    const float* panel = &panels_[col * rank_];
+    for (Index row = 0; row < count; ++row) {
+      const float* factors = &left_[(first_row + row) * rank_];
+      Floats sums[vectors] = {};
+      for (Index k = 0; k < rank_; ++k) {
+#pragma GCC unroll 16
+        for (int v = 0; v < vectors; ++v) {
+          Floats words;
+          load<Simd>(words, panel + k * panel_cols + v * Simd::lanes);
+          sums[v] += factors[k] * words;
+        }
+      }
+      float update[panel_cols];
+      std::memcpy(update, sums, sizeof update);
+      float* out = &rows[row * cols_ + col];
+      LATHE_SIMD_LOOP()
+      for (Index i = 0; i < width; ++i) out[i] += update[i];
+    }
+  }
+
+  Isa isa_ = chosen_isa();
   Index rank_, cols_ = 0;
   std::vector<float> left_;    // (rows, rank)
   std::vector<float> panels_;  // (cols / panel_cols, rank, panel_cols), with the scale

@@ -18,10 +18,9 @@ struct StoredLora {
   float scale = 1;
 };
 
-/// The values are `weight`'s, then the mean for the `fresh_rows`, then the trained rows, plus the LoRA.
+/// The values are `weight`'s, then the mean for its fresh rows, then the trained rows, plus the LoRA.
 struct TensorOrigin {
   PlannedWeight weight;
-  std::vector<TokenId> fresh_rows{};
   std::string trained_rows{};  // a tensor of the adapter, with a row for each of `trained_ids`
   std::vector<TokenId> trained_ids{};
   std::optional<StoredLora> lora{};
@@ -39,7 +38,21 @@ struct ExportTensor {
   /// Whether the adapter changes it in a way that its LoRA does not hold: its size, some rows, or all of it.
   bool is_changed_beyond_lora() const {
     return origin.weight.slot.added_rows != 0 || !origin.trained_ids.empty() ||
-           !origin.weight.slot.replacement.empty();
+           !origin.weight.slot.replacements.empty();
+  }
+
+  /// In the base's file. Nothing for four bits.
+  std::optional<DType> stored_dtype() const {
+    const Element element = origin.weight.stored.form.element;
+    if (element == Element::q4) return std::nullopt;
+    return element == Element::f32 ? DType::f32 : element == Element::f16 ? DType::f16 : DType::bf16;
+  }
+
+  /// Whether `dtype` is sure to hold every value as it is.
+  bool is_exact_in(std::optional<DType> dtype) const {
+    const bool is_as_stored =
+        !has_lora() && !is_changed_beyond_lora() && origin.weight.held.element != Element::q4;
+    return dtype == DType::f32 || (dtype && is_as_stored && dtype == stored_dtype());
   }
 };
 

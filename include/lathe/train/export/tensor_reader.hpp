@@ -19,14 +19,6 @@ namespace lathe::detail {
 /// `stored` is as transformers saves a tensor. `out_by_in` differs only for GPT-2's linear layers.
 enum class Layout { stored, out_by_in };
 
-inline std::vector<float> read_whole_tensor(const WeightFiles& files, const std::string& tensor) {
-  const TensorInfo& info = *files.find(tensor);
-  std::vector<float> values(*tensor_bytes(info) / dtype_size(info.dtype));
-  files.read(tensor, 0, values);
-  require_finite(files, tensor, values);
-  return values;
-}
-
 inline LoraFactors read_lora_factors(const WeightFiles& adapter, const StoredLora& lora) {
   return {adapter.find(lora.a)->shape.front(), lora.scale, lora.is_lookup, read_whole_tensor(adapter, lora.a),
           read_whole_tensor(adapter, lora.b)};
@@ -37,15 +29,15 @@ class TensorReader {
  public:
   TensorReader(const ExportTensor& tensor, Layout layout, const WeightFiles& base,
                const std::optional<WeightFiles>& adapter, std::optional<Quantization> quantization)
-      : files_(tensor.origin.weight.slot.replacement.empty() ? base : *adapter),
-        fresh_rows_(tensor.origin.fresh_rows),
+      : files_(tensor.origin.weight.slot.replacements.empty() ? base : *adapter),
+        fresh_rows_(tensor.origin.weight.slot.fresh_rows),
         trained_ids_(tensor.origin.trained_ids) {
     const auto& [slot, stored, held] = tensor.origin.weight;
-    const bool is_replaced = !slot.replacement.empty();
+    const bool is_replaced = !slot.replacements.empty();
     const bool gives_in_by_out = slot.transposed && layout == Layout::stored;
     shape_ = slot.transposed && !gives_in_by_out ? slot.quantized_shape() : tensor.shape;
-    source_ = is_replaced ? slot.replacement : stored.tensor;
-    stored_elements_ = std::min(tensor.origin.weight.stored_elements(), shape_.elements());
+    source_ = is_replaced ? slot.replacements.front() : stored.tensor;
+    stored_elements_ = tensor.origin.weight.stored_elements();
 
     if (!is_replaced && stored.packed) {
       codes_ = stored.packed->read(base);
