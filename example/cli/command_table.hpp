@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "commands.hpp"
+#include "export.hpp"
 #include "method.hpp"
 #include "overlay.hpp"
 #include "setting.hpp"
@@ -31,6 +32,7 @@ class CommandTable {
     add_generate();
     add_data();
     add_tokenizer();
+    add_export();
     add_report();
     begin("devices", "Report the hardware, and what auto would take", devices);
     add("json", request_.json, "Print one JSON object");
@@ -230,6 +232,24 @@ class CommandTable {
     add("special_tokens", request_.bpe.special_tokens, "The first one ends a text (default: <|endoftext|>)");
     add("output_dir", request_.options.output_dir, "Folder for tokenizer.json").is_required = true;
     add("overwrite_output_dir", request_.options.overwrite_output_dir, "Replace a tokenizer that is there");
+    add_threads();
+  }
+
+  void add_export() {
+    begin("export", "Merge an adapter into its model, or convert either for other tools", export_files);
+    lathe::ExportOptions& options = request_.exporting;
+    add_model();
+    add("format", options.format, "A Hugging Face folder, or a GGUF file for llama.cpp");
+    add("output", request_.output, "The folder or file to write").is_required = true;
+    allow_other_dtype_names(
+        add("dtype", options.dtype, "Of the weights (default: the model's own, and f16 for gguf)"));
+    add("adapter_only", options.adapter_only, "For gguf: write the adapter, and not the merged model");
+    add("quantization", options.quantization,
+        "Round the base so before the merge (default: as the adapter was trained)");
+    read_as_size(
+        add("max_shard_size", options.max_shard_size, "For hf: the largest file of weights (default: 5GB)"),
+        options.max_shard_size);
+    add("overwrite", options.overwrite, "Replace an earlier result");
     add_threads();
   }
 

@@ -5,9 +5,11 @@
 #include <utility>
 
 #include <lathe/lathe.hpp>
+#include <lathe/train/export.hpp>
 
 #include "commands.hpp"
 #include "data_view.hpp"
+#include "export.hpp"
 #include "plan_view.hpp"
 #include "replies.hpp"
 #include "report.hpp"
@@ -149,6 +151,16 @@ void train_tokenizer(Request request) {
     session.progress.say("the text has too few repeated pairs for " +
                          counted(request.bpe.vocab_size, "token"));
   std::cout << "saved a tokenizer of " << size << " tokens in " << folder.string() << '\n';
+}
+
+void export_files(Request request) {
+  Session session(request);
+  lathe::ExportOptions& options = request.exporting;
+  if (const auto* given = std::get_if<lathe::Adapter>(&request.method)) options.adapter = given->name;
+  options.log = request.options.log;
+  options.download_progress = request.options.download_progress;
+  const lathe::ExportResult result = lathe::export_model(request.model, *request.output, options);
+  std::cout << export_summary(result, options, *request.output) << '\n';
 }
 
 void report(Request request) {  // NOLINT(performance-unnecessary-value-param): all commands have one type

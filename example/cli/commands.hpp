@@ -7,6 +7,7 @@
 
 #include <lathe/policy/table.hpp>
 #include <lathe/text/bpe_trainer.hpp>
+#include <lathe/train/export_options.hpp>
 #include <lathe/train/generate_options.hpp>
 #include <lathe/train/options.hpp>
 
@@ -31,6 +32,8 @@ struct Request {
 
   lathe::BpeOptions bpe{.special_tokens = {}};  ///< with no special tokens, the library's are taken
 
+  lathe::ExportOptions exporting;
+
   std::vector<std::string> runs;
   std::optional<std::string> output;
 
@@ -44,6 +47,7 @@ void eval(Request request);
 void generate(Request request);
 void show_data(Request request);
 void train_tokenizer(Request request);
+void export_files(Request request);
 void report(Request request);
 void devices(Request request);
 

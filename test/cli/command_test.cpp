@@ -8,6 +8,7 @@
 #include "cli/command.hpp"
 #include "cli/configs.hpp"
 #include "cli/data.hpp"
+#include "cli/export.hpp"
 #include "cli/generation.hpp"
 #include "cli/recipes.hpp"
 #include "cli/report.hpp"
