@@ -52,10 +52,12 @@ TEST_F(Checkpoint, OverwritingRemovesThemOnlyOnceTheNewResultIsSaved) {
   finish_in("out", "--max-steps 2 --save-steps 1");
   EXPECT_THAT(train_in("out", "").err,
               testing::AllOf(HasSubstr("--resume"), HasSubstr("--overwrite-output-dir")));
+  fs::remove(here / "out/model.safetensors");  // as if it had not finished
   const std::string flags = "--max-steps 3 --overwrite-output-dir ";
   EXPECT_THAT(train_in("out", flags + "--model out/checkpoint-1").err, HasSubstr("is this run's model"));
   EXPECT_EQ(train_in("out", flags + "--learning-rate 1e30").status, 1);
   EXPECT_THAT(names_in("out/checkpoints.earlier"), ElementsAre("checkpoint-1", "checkpoint-2"));
+  EXPECT_EQ(json_lines(file_text(here / "out/metrics.earlier.jsonl")).size(), 2U);
   finish_in("out", flags + "--resume");
   EXPECT_THAT(names_in("out", "checkpoint"), ElementsAre("checkpoint-3"));
 }
@@ -116,13 +118,14 @@ TEST_F(Checkpoint, AnotherModelDataOrSettingIsNamed) {
   fs::copy(here / "model", here / "other");
   Json config = read_json(here / "model/config.json");
   config["rms_norm_eps"] = 0.5;
+  config["sliding_window"] = 4000;
   write_json(here / "other/config.json", config);
 
   const std::vector<std::pair<std::string, std::string>> cases{
       {"--data swapped.jsonl", "the data was rows.jsonl (7 rows"},
       {"--eval-data rows.jsonl", "sources of the evaluation data was 0, and is now 1"},
       {"--model unbroken", "the model has other weights"},
-      {"--model other", "the model's rms_norm_eps"},
+      {"--model other", "and is now 0.5; the model's sliding_window was not set"},
       {"--learning-rate 0.5 --seed 1", "learning_rate was 0.01, and is now 0.5; seed was 42, and is now 1"},
       {"--max-steps 9", "max_steps was 4, and is now 9"},
       {"--gradient-accumulation-steps 2", "the global batch size was 3, and is now 6"},

@@ -8,6 +8,9 @@
 #include <string>
 #include <thread>
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #include "cli/resumable.hpp"
 
 namespace lathe::test {
@@ -29,18 +32,19 @@ TEST_F(Survival, ARunThatIsKilledAgainAndAgainEndsWithTheSameBits) {
   const auto is_saving = [&] { return fs::exists(here / "out/.lathe-checkpoint"); };
   int killed = 0, while_saving = 0;
   for (; killed < kills; ++killed) {
+    fs::remove(here / "out/.lathe-lock");  // so that it shows when the next process has the folder
     Background process(in_background(flags));
     const long goal = metrics_lines() + 1;
     const auto delay = step_time * std::uniform_real_distribution()(random);
     if (killed % 4 == 0) {  // somewhere in its start
       process.runs_until([&] { return fs::exists(here / "out/.lathe-lock"); });
-      std::this_thread::sleep_for(killed == 0 ? delay : 4 * delay);
+      std::this_thread::sleep_for(delay);
     } else {
       process.runs_until([&] { return metrics_lines() >= goal && (killed % 2 == 0 || is_saving()); });
       std::this_thread::sleep_for(delay);
     }
     if (process.end_with(SIGKILL) != SIGKILL) break;
-    while_saving += is_saving() ? 1 : 0;
+    while_saving += killed % 4 != 0 && is_saving() ? 1 : 0;
   }
   finish_in("out", flags);
   expect_as_unbroken();
@@ -66,6 +70,17 @@ TEST_F(Survival, ASignalFinishesTheStepSavesAndEndsTheProcess) {
     finish_in("out", flags + std::to_string(steps + 2) + " --resume");
     expect_as_unbroken();
   }
+}
+
+TEST_F(Survival, ASignalThatAlsoEndsTheLogsReaderStillSaves) {
+  const fs::path pipe = here / "log";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  const int reader = open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  Background process(in_background("--max-steps 100000"));
+  ASSERT_TRUE(process.runs_until([&] { return metrics_lines() > 1; }));
+  close(reader);
+  EXPECT_EQ(process.end_with(SIGINT), SIGINT);
+  EXPECT_THAT(names_in("out", "checkpoint"), testing::SizeIs(1));
 }
 
 TEST_F(Survival, ASecondRunIsKeptOutOfTheFolder) {

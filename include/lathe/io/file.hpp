@@ -8,6 +8,7 @@
 #include <random>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
 #include <sys/mman.h>
@@ -57,6 +58,12 @@ class MappedFile {
 };
 
 namespace detail {
+
+/// A link that leads nowhere counts, so that a damaged cache is an error and not a missing feature.
+inline bool has_entry(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::exists(fs::symlink_status(path, unreadable));
+}
 
 /// An unused name in the folder of `path`, from which a rename to `path` is atomic.
 inline fs::path temporary_beside(const fs::path& path) {

@@ -159,8 +159,10 @@ TrainResult Trainer<D, P, Par>::run(const Model& model, const Plan& plan) const 
 
   std::optional<detail::RunFolder> folder;
   if (!options_.output_dir.empty()) {
-    folder.emplace(options_, settings, [&] {
-      return detail::inputs_identity(model.recipe_, rows.trained, rows.evaluated, rows.sampler->step_size());
+    const Json identity =
+        detail::model_identity(model.recipe_);  // now: its files may be gone by the first save
+    folder.emplace(options_, settings, [&rows, identity] {
+      return detail::inputs_identity(identity, rows.trained, rows.evaluated, rows.sampler->step_size());
     });
   }
   std::vector<Callback> callbacks = detail::trackers_for(options_);

@@ -23,12 +23,6 @@
 
 namespace lathe::detail {
 
-/// A link that leads nowhere counts, so that a damaged cache is an error and not a missing feature.
-inline bool has_entry(const fs::path& path) {
-  std::error_code unreadable;
-  return fs::exists(fs::symlink_status(path, unreadable));
-}
-
 inline JsonFields read_optional_settings(const fs::path& path) {
   return {has_entry(path) ? read_model_json(path) : Json::object(), path.string()};
 }

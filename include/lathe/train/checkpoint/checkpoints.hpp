@@ -9,6 +9,7 @@
 #include <functional>
 #include <iterator>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -129,9 +130,15 @@ class Checkpoints {
     fs::remove_all(folder_ / earlier_name, ignored);
   }
 
-  void remove_leftovers() const {
+  /// `with_files` only before the run starts: from then on, a tracker may be writing one.
+  void remove_leftovers(bool with_files = false) const {
     std::error_code ignored;
-    for (const char* name : {staging_name, removing_name}) fs::remove_all(folder_ / name, ignored);
+    for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(folder_, ignored), {})) {
+      const fs::path name = entry.filename();
+      if (name == staging_name || name == removing_name ||
+          (with_files && is_scratch(entry) && name.extension() == ".tmp"))
+        fs::remove_all(entry, ignored);
+    }
   }
 
  private:

@@ -52,9 +52,9 @@ inline Json data_identity(const Examples& examples) {
 }
 
 /// `step_size` is the rows, or packs, of a step.
-inline Json inputs_identity(const NetworkRecipe& recipe, const Examples& trained, const Examples& evaluated,
+inline Json inputs_identity(const Json& model, const Examples& trained, const Examples& evaluated,
                             Index step_size) {
-  return {{"model", model_identity(recipe)},
+  return {{"model", model},
           {"data", data_identity(trained)},
           {"eval_data", data_identity(evaluated)},
           {"step_size", step_size}};
@@ -141,10 +141,13 @@ class Differences {
     }
     static constexpr std::array<std::string_view, 4> labels{"_name_or_path", "transformers_version", "dtype",
                                                             "torch_dtype"};
-    const Json& config = now.at("config");
-    for (const auto& entry : then.at("config").items()) {
-      if (config.contains(entry.key()) && std::ranges::count(labels, entry.key()) == 0)
-        compare(cat("the model's ", entry.key()), entry.value(), config.at(entry.key()));
+    const Json &before = then.at("config"), &after = now.at("config");
+    Json both = before;
+    both.update(after);
+    for (const auto& entry : both.items()) {
+      const std::string& key = entry.key();
+      if (std::ranges::count(labels, key) == 0)
+        compare(cat("the model's ", key), before.value(key, Json()), after.value(key, Json()));
     }
   }
 

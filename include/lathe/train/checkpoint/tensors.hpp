@@ -47,13 +47,13 @@ typename B::Tensor overwritten(const B& backend, typename B::Tensor tensor, cons
   return tensor;
 }
 
-/// The frozen ones stay as they were loaded.
+/// And an adapter's frozen factors. The model's own frozen weights stay as they were loaded.
 template <Backend B>
 void load_trained_weights(const B& backend, const fs::path& checkpoint, const Network<B>& network,
                           const NetworkRecipe& recipe) {
   const WeightFiles files = WeightFiles::open_file(checkpoint / weights_file_of(recipe));
   for (const auto& named : stored_parameters(network, recipe)) {
-    if (named.parameter.trainable())
+    if (named.parameter.trainable() || (recipe.lora && named.parameter.value().element() == Element::f32))
       named.parameter.set_value(overwritten(backend, named.parameter.take_value(), files, named.name));
   }
 }

@@ -72,10 +72,8 @@ class DeviceWork final : public Work {
   std::vector<SampleReply> sample_replies() const override;
 
   std::optional<Evaluation> evaluate() const override {
-    const auto is_interrupted = [&] {
-      return !options_.output_dir.empty() && DeferredSignals::any_is_pending();
-    };
-    return evaluate_in_passes(model_, rows_.evaluated, options_, choices_, is_interrupted);
+    return evaluate_in_passes(model_, rows_.evaluated, options_, choices_,
+                              [this] { return is_interrupted(); });
   }
 
   void save_tensors(const fs::path& checkpoint) override {
@@ -98,6 +96,7 @@ class DeviceWork final : public Work {
   const char* overflow_advice() const override { return detail::overflow_advice(model_.backend()); }
 
  private:
+  bool is_interrupted() const { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(); }
   std::vector<Batch> batches_of(Index step) const;
   void judge(StepMetrics& step, LossScale& loss_scale) const;
 
@@ -179,6 +178,7 @@ template <Backend B>
 std::vector<SampleReply> DeviceWork<B>::sample_replies() const {
   std::vector<SampleReply> replies;
   for (const std::string& prompt : options_.sample_prompts) {
+    if (is_interrupted()) break;
     try {
       std::string text = model_.generate(prompt, {.max_new_tokens = sample_tokens_for(options_)});
       replies.push_back({prompt, std::move(text)});

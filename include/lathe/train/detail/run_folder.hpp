@@ -49,11 +49,13 @@ class RunFolder {
         lock_(made(options.output_dir)),
         checkpoints_(options.output_dir) {
     require_room_for_run(options);
+    const bool replaces_a_run = holds_a_result(options.output_dir) || !checkpoints_.steps().empty();
     if (!options.resume) set_earlier_checkpoints_aside();
     if (const std::optional<Index> step = checkpoints_.newest_sound(options.log)) resume(*step);
-    checkpoints_.remove_leftovers();
+    checkpoints_.remove_leftovers(/*with_files=*/true);
     record_.emplace(options.output_dir, settings_,
-                    resumed_ ? std::optional(resumed_->steps_reported()) : std::nullopt);
+                    resumed_ ? std::optional(resumed_->steps_reported()) : std::nullopt,
+                    replaces_a_run && !resumed_);
   }
 
   const std::optional<RunState>& resumed() const { return resumed_; }
@@ -87,11 +89,11 @@ class RunFolder {
 
   void result_is_saved(const std::optional<Json>& profile) const {
     record_->result_is_saved(profile);
-    if (options_.overwrite_output_dir) checkpoints_.remove_earlier();
+    if (options_.overwrite_output_dir || resumed_) checkpoints_.remove_earlier();
   }
 
  private:
-  static const fs::path& made(const fs::path& folder) {
+  static fs::path made(const fs::path& folder) {
     make_folder(folder);
     return folder;
   }
@@ -134,6 +136,8 @@ class RunFolder {
             cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));
     }
     if (state.best && state.best->step != step) forget_if_unsound(state.best);
+    if (options_.load_best_model_at_end && state.lowest_loss && !state.best)
+      options_.log("the best model will be chosen among the evaluations from here on");
     resumed_ = std::move(state);
   }
 

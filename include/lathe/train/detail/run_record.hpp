@@ -18,11 +18,11 @@ inline constexpr const char* metrics_file = "metrics.jsonl";
 
 class RunRecord {
  public:
-  /// Without `resumed_after`, the metrics start anew, and an earlier result's record is set aside until this
-  /// run's result has replaced it.
-  RunRecord(const fs::path& folder, const Json& settings, std::optional<Index> resumed_after)
+  /// Without `resumed_after`, the metrics start anew. The record of a run that it `replaces` is set aside
+  /// until the new result is saved.
+  RunRecord(const fs::path& folder, const Json& settings, std::optional<Index> resumed_after, bool replaces)
       : folder_(folder) {
-    if (!resumed_after && holds_a_result(folder) && !has_entry(folder / earlier_settings)) {
+    if (replaces && !has_entry(folder / earlier_settings)) {
       std::error_code none_to_keep;
       fs::rename(folder / metrics_file, folder / earlier_metrics, none_to_keep);
       fs::rename(folder / settings_file, folder / earlier_settings, none_to_keep);

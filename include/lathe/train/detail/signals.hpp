@@ -29,7 +29,7 @@ class DeferredSignals {
   DeferredSignals& operator=(const DeferredSignals&) = delete;
   ~DeferredSignals() {
     for (const int number : taken_) std::signal(number, SIG_DFL);
-    if (!taken_.empty()) pending_ = 0;
+    if (!taken_.empty() && pending_.exchange(0) != 0) std::signal(SIGPIPE, pipe_handler_);
   }
 
   static bool any_is_pending() { return pending_ != 0; }
@@ -50,19 +50,20 @@ class DeferredSignals {
     timespec now{};
     ::clock_gettime(CLOCK_MONOTONIC, &now);
     const long long milliseconds = now.tv_sec * 1000LL + now.tv_nsec / 1'000'000;
-    if (pending_ == 0) {
+    if (int none = 0; pending_.compare_exchange_strong(none, number)) {
+      pipe_handler_ = std::signal(SIGPIPE, SIG_IGN);  // the `tee` that reads the log got the signal too
       first_at_ = milliseconds;
-      pending_ = number;
       constexpr std::string_view notice = "\nsaving after this step; press Ctrl-C again to quit at once\n";
       if (number == SIGINT) [[maybe_unused]]
         const auto shown = ::write(STDERR_FILENO, notice.data(), notice.size());
-    } else if (number == SIGINT && milliseconds - first_at_ > 1000) {
+    } else if (number == SIGINT && first_at_ != 0 && milliseconds - first_at_ > 1000) {
       ::_exit(128 + number);
     }
   }
 
   static inline std::atomic<int> pending_ = 0;
   static inline std::atomic<long long> first_at_ = 0;
+  static inline std::atomic<void (*)(int)> pipe_handler_ = SIG_DFL;
   std::vector<int> taken_;
 };
 

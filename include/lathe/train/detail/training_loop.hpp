@@ -28,7 +28,7 @@ class Work {
   virtual LossScale loss_scale_after(const LossScale& saved) const = 0;
   /// The step that follows `done` others. It throws if the run has diverged.
   virtual StepMetrics take_step(Index done, LossScale& loss_scale) = 0;
-  /// Nothing if a signal cut it short.
+  /// A signal cuts these two short.
   virtual std::optional<Evaluation> evaluate() const = 0;
   virtual std::vector<SampleReply> sample_replies() const = 0;
 
@@ -110,12 +110,13 @@ class TrainingLoop {
     step.total_steps = outline_.total_steps;
     if (step.step == 1) step.evaluation_before = state_.before;
     if (step.step < step.total_steps && !is_due(eval_strategy_of(options_), options_.eval_steps)) return true;
+    step.samples = work_.sample_replies();
+    if (step.samples.size() < options_.sample_prompts.size() && is_interrupted()) return false;
     if (outline_.has_held_out_rows) {
       step.evaluation = work_.evaluate();
       if (!step.evaluation) return false;
       state_.count_evaluation(*step.evaluation, options_.early_stopping_threshold);
     }
-    step.samples = work_.sample_replies();
     return true;
   }
 
