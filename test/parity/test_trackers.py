@@ -66,7 +66,7 @@ class Mlflow:
     def is_up(self) -> bool:
         time.sleep(0.2)
         try:
-            return self.session.get(f"{self.url}/health").ok
+            return "experiment" in self.get("experiments/get", experiment_id="0")  # so its database is open
         except requests.ConnectionError:
             return False
 

@@ -476,10 +476,10 @@ TEST_F(Trackers, TheTailTakesWholeLinesAndNamesABadOne) {
   tracking::MetricsTail tail(folder_.path());
   EXPECT_EQ(tail.read(0, 9).size(), 1);
   EXPECT_TRUE(tail.read(1, 9).empty());
-  std::ofstream(folder_ / "metrics.jsonl", std::ios::app) << "ss\":1}\n{ \"step\": 7}\r\n{\"step\":8,}\n";
+  std::ofstream(folder_ / "metrics.jsonl", std::ios::app) << "ss\":1}\n{ \"step\": 7}\r\n\r\n{\"step\":8,}\n";
   EXPECT_EQ(tail.read(1, 2).at(0).numbers.at(0).second, 1);
   EXPECT_EQ(tail.read(2, 7).at(0).step, 7);
-  EXPECT_THAT([&] { tail.read(7, 9); }, refuses_with("metrics.jsonl:4"));
+  EXPECT_THAT([&] { tail.read(7, 9); }, refuses_with("metrics.jsonl:5"));
   EXPECT_EQ(tail.read(0, 7).size(), 3);
 }
 

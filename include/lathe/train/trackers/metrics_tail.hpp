@@ -51,9 +51,10 @@ class MetricsTail {
     return {parse_json(line, where), where};
   }
 
-  /// A resume passes over many lines, so one that starts as lathe's do is not parsed.
+  /// A resume passes over many lines, so one that starts as lathe's do is not parsed. A blank one is 0.
   Index step_of(const std::string& line) const {
     constexpr std::string_view start = R"({"step":)";
+    if (line.find_first_not_of(" \t\r") == std::string::npos) return 0;
     Index step = 0;
     if (line.starts_with(start)) std::from_chars(line.data() + start.size(), line.data() + line.size(), step);
     return step > 0 ? step : fields_of(line).get<Index>("step");
