@@ -304,6 +304,14 @@ def test_an_adapter_on_untied_tables_matches(llama_cpp, export, assert_logits, t
     assert_logits("--lora", theirs, model, TOLERANCES["f16"])
 
 
+@pytest.mark.parametrize("family", ["qwen2", "gpt2"])
+def test_a_merge_that_unties_the_head_matches(family, llama_cpp, export, assert_logits, tmp_path):
+    base, adapter = tmp_path / "model", tmp_path / "adapter"
+    model = make_adapter(make_model(family, base), adapter, target_modules=["lm_head"], lora_alpha=64)
+
+    assert_logits("merged", llama_cpp.logits(export(base, "f16", adapter=adapter)), model, TOLERANCES["f16"])
+
+
 def words(digits):
     return (
         rf"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{digits}"

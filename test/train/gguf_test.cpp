@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -352,6 +353,24 @@ TEST_F(GgufExport, AdvisesToMergeAnAdapterThatIsMoreThanALora) {
   const GgufFile merged = exported();
   EXPECT_EQ(merged.keys.at("tokenizer.ggml.tokens").back(), "</call>");
   EXPECT_THAT(merged.tensors.at("token_embd.weight").shape, ElementsAre(333, 60));
+}
+
+TEST_F(GgufExport, KeepsALoraOnTheEmbeddingsOnlyIfTheyAreNotTied) {
+  const std::string table = "base_model.model.model.embed_tokens.lora_embedding_";
+  make_model("llama", /*tied=*/true);
+  make_adapter(false);
+  patch(adapter / "adapter_config.json", R"({"target_modules": ["embed_tokens"]})");
+  write_noise(adapter / "adapter_model.safetensors",
+              {{table + "A", DType::f32, {16, 530}}, {table + "B", DType::f32, {32, 16}}});
+  EXPECT_THAT([&] { exported_adapter(); }, refuses_with("tied", "model.embed_tokens.weight", "merged"));
+  EXPECT_TRUE(exported().tensors.contains("output.weight"));
+
+  make_model("llama", /*tied=*/false);
+  const GgufFile file = exported_adapter();
+  EXPECT_THAT(file.tensors.at("token_embd.weight.lora_a").shape, ElementsAre(530, 16));
+  EXPECT_THAT(file.tensors.at("token_embd.weight.lora_b").shape, ElementsAre(32, 16));
+  const Floats peft = stored(WeightFiles::open_file(adapter / "adapter_model.safetensors"), table + "A");
+  EXPECT_EQ(file.floats("token_embd.weight.lora_a").at(7 * 16 + 2), peft.at(2 * 530 + 7));
 }
 
 // Pitfall 41.

@@ -101,17 +101,14 @@ inline void write_gguf_adapter(const ExportSource& source, const fs::path& path,
                                const Log& log) {
   const GgufFamily family(source.config);
   GgufTensorList tensors(source.name);
-  float alpha = 0;
+  float alpha = 0;  // the same in every layer
   for (const ExportTensor& tensor : source.tensors) {
     const GgufModule& module = module_of(family, tensor);
     require_fit_for_gguf_adapter(source, tensor, module);
     if (!tensor.has_lora()) continue;
-    // llama.cpp scales by one alpha over each rank. So rsLoRA's root goes into that alpha, and B makes up for
-    // a layer that has another.
     const StoredLora& lora = *tensor.origin.lora;
     const Index rank = source.adapter->find(lora.a)->shape.front();
-    const float own_alpha = lora.scale * static_cast<float>(rank);
-    if (alpha == 0) alpha = own_alpha;
+    alpha = lora.scale * static_cast<float>(rank);  // llama.cpp divides it by the rank, for rsLoRA too
     const Shape shape = gguf_shape(tensor);
     const auto read_a = [&source, &lora, rank](const auto& sink) {
       std::vector<float> a = read_whole_tensor(*source.adapter, lora.a);
@@ -130,7 +127,7 @@ inline void write_gguf_adapter(const ExportSource& source, const fs::path& path,
                             {lora.is_lookup ? shape.cols() : shape.rows(), rank}},
                  .read = read_b,
                  .paired_rows = module.paired_rows,
-                 .factor = module.weight_factor * (own_alpha / alpha)});
+                 .factor = module.weight_factor});
   }
   if (alpha == 0) throw InputError(cat(source.name, ": has no LoRA to export as a GGUF adapter"));
 
