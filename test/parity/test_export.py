@@ -72,7 +72,8 @@ def test_each_family(check, name, kind):
         "rslora": {"use_rslora": True},
         "tables": {"lora_target_modules": f"all-linear,{embeddings},lm_head"},
         "saved": {"lora_modules_to_save": "lm_head," + ("1.ffn" if name.endswith("mpt") else "1.mlp")},
-        "qlora": {"quantization": "nf4", "load_base": reference.load_4bit},
+        # bitsandbytes 0.50 expands this MPT's (12, 48) matrices wrongly on some CPUs.
+        "qlora": {"quantization": "nf4", "load_base": None if name.endswith("mpt") else reference.load_4bit},
     }[kind]
     check(FIXTURES / name, read_rows(), lora_r=4, **options)
 

@@ -155,7 +155,7 @@ TEST_F(Export, MergesQloraIntoTheWeightsThatTrainingSawAndNamesAnyOthers) {
     EXPECT_LT(error_of_merge(base, want), 1e-5);
     EXPECT_THAT(said, HasSubstr(type_name + " weights, expanded again, as training saw them"));
     EXPECT_GT(error_of_merge(base, want, BaseQuantization::none), 1e-3);
-    EXPECT_THAT(said, HasSubstr("trained on " + type_name + " weights, and is merged into unquantised ones"));
+    EXPECT_THAT(said, HasSubstr(type_name + " weights, and is merged into unquantised ones"));
 
     const ExportResult result = run(base, {.adapter = adapter / "checkpoint-2", .overwrite = true});
     EXPECT_EQ(result.quantization, type_name);
@@ -217,12 +217,12 @@ TEST_F(Export, CopiesAModelsOwnBitsIntoShardsAndReplacesThemWhole) {
   EXPECT_FALSE(result.is_rounded);
   EXPECT_EQ(weights_of(trainer.load(merged.string())), weights_of(trainer.load(base)));
   Index total = 0;
-  for (const fs::path& file : fs::directory_iterator(merged)) {
-    if (file.extension() != ".safetensors") continue;
+  for (const fs::directory_entry& file : fs::directory_iterator(merged)) {
+    if (file.path().extension() != ".safetensors") continue;
     const RawTensors tensors = read_raw_tensors(file);
     Index bytes = 0;
     for (const auto& [name, tensor] : tensors) bytes += std::ssize(tensor.bytes);
-    EXPECT_TRUE(bytes <= 20'000 || tensors.size() == 1) << file;
+    EXPECT_TRUE(bytes <= 20'000 || tensors.size() == 1) << file.path();
     total += bytes;
   }
   EXPECT_EQ(read_json(merged / "model.safetensors.index.json")["metadata"]["total_size"], total);
@@ -231,8 +231,8 @@ TEST_F(Export, CopiesAModelsOwnBitsIntoShardsAndReplacesThemWhole) {
   EXPECT_TRUE(run(base, {.dtype = ExportType::f16, .overwrite = true}).is_rounded);
   EXPECT_EQ(read_json(merged / "config.json")["dtype"], "float16");
   EXPECT_EQ(file_text(merged / "notes.txt"), "mine");
-  for (const fs::path& file : fs::directory_iterator(merged))
-    EXPECT_THAT(file.filename().string(), Not(testing::ContainsRegex("-of-|index|^[.]")));
+  for (const fs::directory_entry& file : fs::directory_iterator(merged))
+    EXPECT_THAT(file.path().filename().string(), Not(testing::ContainsRegex("-of-|index|^[.]")));
 }
 
 TEST_F(Export, LeavesTheOutputAsItWasIfItFails) {

@@ -33,11 +33,13 @@ inline std::vector<std::string> whole_names_of(const std::string& parameter) {
   return names;
 }
 
-inline bool is_on_the_head(std::string_view tensor) { return tensor.find(".lm_head.") != tensor.npos; }
+inline bool is_on_the_head(std::string_view tensor) {
+  return tensor.find(".lm_head.") != std::string_view::npos;
+}
 
 inline bool is_on_a_token_table(std::string_view tensor) {
-  return is_on_the_head(tensor) || tensor.find(".embed_tokens.") != tensor.npos ||
-         tensor.find(".wte.") != tensor.npos;
+  return is_on_the_head(tensor) || tensor.find(".embed_tokens.") != std::string_view::npos ||
+         tensor.find(".wte.") != std::string_view::npos;
 }
 
 class AdapterFiles {

@@ -30,7 +30,8 @@ void attach_new_tokens(const Network<B>& network, const NetworkRecipe& recipe) {
     return named.table->has_lora() || is_among(saved, named.table->weight);
   };
   const std::vector<NamedTable<B>> tables = token_tables(network);
-  const NamedTable<B> input = tables.front(), head = head_of(network);
+  const NamedTable<B>& input = tables.front();
+  const NamedTable<B> head = head_of(network);
   for (const NamedTable<B>& named : tables) {
     if (trains(named) && !named.table->token_adapter.ids.empty()) {
       throw InputError(cat(recipe.adapter->string(), ": trains ", named.name, " by \"", trained_tokens_key,

@@ -24,8 +24,10 @@ struct LoraSite {
   SiteKind kind;
   Index in, out;
   const Parameter<B>* weight;
-  Parameter<B>*a, *b;
-  float *scale, *dropout;
+  Parameter<B>* a;
+  Parameter<B>* b;
+  float* scale;
+  float* dropout;
 };
 
 template <Backend B>
@@ -109,7 +111,8 @@ void attach_lora(const LoraSite<B>& site, const Lora& lora) {
 template <Backend B>
 void initialise_lora(const B& backend, const LoraSite<B>& site, RandomKey key) {
   const bool is_lookup = site.kind == SiteKind::lookup;
-  const Parameter<B>&random = is_lookup ? *site.b : *site.a, &zero = is_lookup ? *site.a : *site.b;
+  const Parameter<B>& random = is_lookup ? *site.b : *site.a;
+  const Parameter<B>& zero = is_lookup ? *site.a : *site.b;
   std::vector<float> values(random.shape().elements());
   if (is_lookup) {
     draw({.deviation = 1}, key, 0, values);

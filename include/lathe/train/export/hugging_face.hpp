@@ -6,6 +6,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include <lathe/io/detail/model_files.hpp>
@@ -80,9 +82,11 @@ class HuggingFaceWriter {
       shards.back().push_back(tensor);
       bytes += bytes_in(tensor);
     }
-    for (Shard& shard : shards)  // wide types first, so that every tensor is aligned
-      std::ranges::stable_partition(shard,
-                                    [](const TensorInfo& tensor) { return tensor.dtype == DType::f32; });
+    // As safetensors' own writer orders them: wide types first, so that every tensor is aligned.
+    const auto place = [](const TensorInfo& tensor) {
+      return std::pair(tensor.dtype != DType::f32, std::string_view(tensor.name));
+    };
+    for (Shard& shard : shards) std::ranges::sort(shard, {}, place);
     return shards;
   }
 
