@@ -36,6 +36,8 @@ foreach(group IN LISTS groups)
   target_link_libraries(${name} PRIVATE lathe_program GTest::gmock GTest::gmock_main)
   if(group MATCHES "^(train|model)$")
     target_link_libraries(${name} PRIVATE lathe_instantiations)
+    # First on the line: of two copies of an inline function the linker keeps the first, and these are optimised.
+    target_link_options(${name} PRIVATE $<TARGET_OBJECTS:lathe_instantiations>)
   elseif(group MATCHES "^(onednn|parquet)$")  # never lathe_instantiations, which may be compiled without oneDNN
     target_link_libraries(${name} PRIVATE lathe::${group})
   endif()
