@@ -59,7 +59,7 @@ TEST_F(Command, AFailedSaveNamesTheFileAndLeavesNoPartOfIt) {
       run("-c 'ulimit -f 50; exec \"" LATHE_COMMAND "\" " + train + "--max-steps 1'", "sh");
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.err, HasSubstr("model.safetensors"));
-  EXPECT_EQ(std::distance(fs::directory_iterator(here / "out"), {}), 1);  // the metrics
+  EXPECT_EQ(std::distance(fs::directory_iterator(here / "out"), {}), 2);  // the metrics and the settings
 }
 
 TEST_F(Command, TheThreadCountChangesNoBit) {

@@ -103,6 +103,15 @@ TEST(OutputFolder, AFailedOverwriteKeepsTheEarlierResultAndItsRecord) {
   EXPECT_FALSE(fs::exists(scratch / "metrics.earlier.jsonl"));
 }
 
+TEST(OutputFolder, AFailedOverwriteDoesNotMakeAnAdapterLookQuantized) {
+  const TempDir scratch;
+  CpuTrainer().load(tiny_model("llama"), Lora{}).save(scratch.path());
+  const detail::RunRecord unfinished(scratch.path(), {{"method", "qlora"}, {"quantization", "nf4"}},
+                                     std::nullopt,
+                                     /*replaces=*/true);
+  EXPECT_FALSE(detail::trained_quantization(scratch.path()).has_value());
+}
+
 TEST(OutputFolder, NeverMixesTheCheckpointsOfTwoRuns) {
   const TempDir scratch;
   scratch.write("checkpoint-300/model.safetensors", "earlier");

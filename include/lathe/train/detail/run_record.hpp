@@ -26,6 +26,8 @@ class RunRecord {
       std::error_code none_to_keep;
       fs::rename(folder / metrics_file, folder / earlier_metrics, none_to_keep);
       fs::rename(folder / settings_file, folder / earlier_settings, none_to_keep);
+      // Its presence tells an export that the new settings do not describe the result beside them.
+      if (!has_entry(folder / earlier_settings)) write_json(folder / earlier_settings, Json::object());
     }
     write_json(folder / settings_file, settings);
     const fs::path path = folder / metrics_file;
