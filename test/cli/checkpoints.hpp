@@ -221,11 +221,10 @@ TEST_F(Checkpoint, ThoseOfFormatVersionOneResume) {
     fs::remove_all(here / "out");
     fs::copy(fixture("checkpoints/v1") / optimizer, here / "out", fs::copy_options::recursive);
     const std::vector<Json> want = metrics_in("out");
-    const Outcome outcome =
-        finish_in("out",
-                  "--lora-target-modules layers.0.mlp.up_proj --lora-r 4 --lora-dropout 0.1 "
-                  "--max-steps 6 --save-steps 2 --resume --optim " +
-                      optimizer);
+    const int rank = optimizer == "adamw_8bit" ? 64 : 4;  // small tensors would keep fp32 moments
+    const Outcome outcome = finish_in(
+        "out", detail::cat("--lora-target-modules layers.0.mlp.up_proj --lora-dropout 0.1 --max-steps 6 ",
+                           "--save-steps 2 --resume --lora-r ", rank, " --optim ", optimizer));
     EXPECT_THAT(outcome.err, HasSubstr("resuming from out/checkpoint-2"));
     const std::vector<Json> got = metrics_in("out");
     ASSERT_EQ(got.size(), want.size());
