@@ -48,6 +48,23 @@ TEST_F(Checkpoint, TheSameCommandTrainsNothingOnceItHasFinished) {
   EXPECT_TRUE(file_text(here / "out/metrics.jsonl") + weights_in("out") == before);
 }
 
+TEST_F(Checkpoint, AResumeLosesNoLineOfMetricsThatWereSavedAgain) {
+  const std::string flags = "--max-steps 3 --save-steps 2 --resume";
+  finish_in("unbroken", flags);
+  const std::string all = file_text(here / "unbroken/metrics.jsonl");
+  const std::size_t first_end = all.find('\n'), second_end = all.find('\n', first_end + 1);
+  const std::string first = all.substr(0, first_end),
+                    second = all.substr(first_end + 1, second_end - first_end - 1);
+  for (const std::string& earlier : {detail::cat(first, '\n', second), detail::cat(first, '\r', second, '\r'),
+                                     detail::cat(R"({"step": "1"})", '\n', second, '\n')}) {
+    wind_back_to(2);
+    here.write("out/metrics.jsonl", earlier);
+    finish_in("out", flags);
+    const std::string kept = earlier.ends_with('\n') ? earlier : earlier + '\n';
+    EXPECT_THAT(file_text(here / "out/metrics.jsonl"), testing::StartsWith(kept + R"({"step":3,)"));
+  }
+}
+
 TEST_F(Checkpoint, OverwritingRemovesThemOnlyOnceTheNewResultIsSaved) {
   finish_in("out", "--max-steps 2 --save-steps 1");
   EXPECT_THAT(train_in("out", "").err,

@@ -1,6 +1,7 @@
 // What a run writes about itself: its settings, a line of metrics for each step, and its profile.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <fstream>
 #include <optional>
@@ -32,7 +33,11 @@ class RunRecord {
     write_json(folder / settings_file, settings);
     const fs::path path = folder / metrics_file;
     metrics_ = Descriptor::for_writing(path, O_APPEND, path);
-    metrics_->cut_to(resumed_after ? bytes_through(path, *resumed_after) : 0);
+    if (resumed_after) {
+      keep_through(path, *resumed_after);
+    } else {
+      metrics_->cut_to(0);
+    }
   }
 
   /// Each line is written at once, so that `tail -f` follows the run.
@@ -56,16 +61,25 @@ class RunRecord {
   }
 
  private:
-  /// Up to the first line of a later step, or to a last line that a kill left unfinished.
-  static std::uint64_t bytes_through(const fs::path& path, Index step) {
+  /// Cuts at the first line of a later step, or at a last line that a kill left unfinished. One that only
+  /// lacks its newline, as an editor may leave it, gets that.
+  void keep_through(const fs::path& path, Index step) const {
     std::ifstream file(path, std::ios::binary);
     if (!file) throw Error(system_failure(path, "read"));
     std::uint64_t bytes = 0;
-    for (std::string line; std::getline(file, line) && !file.eof(); bytes += line.size() + 1) {
+    bool has_all = step == 0;
+    for (std::string line; std::getline(file, line); bytes += line.size() + 1) {
       const Json values = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-      if (values.is_object() && values.value("step", Json()) > step) break;
+      const Json number = values.is_object() ? values.value("step", Json()) : Json();
+      if (number.is_number() && number > step) break;
+      if (file.eof()) {
+        const std::size_t last = line.find_last_not_of(" \t\r");
+        if (has_all || last == std::string::npos || line[last] != '}') break;
+        return metrics_->write("\n");
+      }
+      has_all |= number == step;
     }
-    return bytes;
+    metrics_->cut_to(bytes);
   }
 
   static constexpr const char* earlier_metrics = "metrics.earlier.jsonl";
