@@ -6,6 +6,7 @@ option(LATHE_BUILD_TESTS "Build the tests, which need the command" ${LATHE_BUILD
 option(LATHE_BUILD_BENCHMARKS "Build the microbenchmarks" OFF)
 option(LATHE_WITH_ONEDNN "Add lathe::onednn, for AMX and Arm BF16, and link lathe's own programs to it" OFF)
 option(LATHE_TEST_ONEDNN "Add lathe::onednn and its tests, even if no other program links it" OFF)
+option(LATHE_WITH_MPI "Add lathe::mpi, for DDP and FSDP, and link the command to it" OFF)
 option(LATHE_WITH_PARQUET "Add lathe::parquet, on Apache Arrow, and link the command to it" OFF)
 option(LATHE_WARNINGS_AS_ERRORS "Fail lathe's own programs on any warning" OFF)
 
@@ -23,6 +24,9 @@ target_link_libraries(lathe INTERFACE ${lathe_dependencies} Iconv::Iconv)
 
 if(LATHE_WITH_ONEDNN OR LATHE_TEST_ONEDNN)
   include(cmake/OneDnn.cmake)
+endif()
+if(LATHE_WITH_MPI)
+  include(cmake/Mpi.cmake)
 endif()
 include(cmake/Program.cmake)
 if(LATHE_WITH_PARQUET)

@@ -30,6 +30,7 @@ is_installed() {
   libgmock-dev) has_header gmock/gmock.h ;;
   libgtest-dev) has_header gtest/gtest.h ;;
   libomp-19-dev) clang++-19 -fopenmp -E -x c++ - <<<'#include <omp.h>' &>/dev/null ;;
+  libopenmpi-dev) has mpicxx ;;
   libpcre2-dev) has_header pcre2.h ;;
   librange-v3-dev) has_header range/v3/version.hpp ;;
   libtcmalloc-minimal4) has_library libtcmalloc_minimal.so ;;
@@ -39,6 +40,7 @@ is_installed() {
   libyaml-cpp-dev) has_header yaml-cpp/yaml.h ;;
   ninja-build) has ninja ;;
   nlohmann-json3-dev) has_header nlohmann/json.hpp ;;
+  openmpi-bin) has mpirun ;;
   python3-venv) python3 -c 'import ensurepip, venv' 2>/dev/null ;;
   qemu-user) has qemu-aarch64 ;;
   zlib1g-dev) has_header zlib.h ;;

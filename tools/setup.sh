@@ -114,23 +114,25 @@ use_llama_cpp() {
 # Whether the CPU has AMX or Arm BF16, which lathe reaches only through oneDNN.
 cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /proc/cpuinfo; }
 
-# configure PRESET [tests] [benchmarks] [onednn] [parquet]
+# configure PRESET [tests] [benchmarks] [onednn] [parquet] [mpi]
 configure() {
-  local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF with_parquet=OFF
+  local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF with_parquet=OFF with_mpi=OFF
   local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
     libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev
     libcli11-dev libyaml-cpp-dev)
   if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev); fi
   if [[ $* == *benchmarks* ]]; then benchmarks=ON packages+=(libbenchmark-dev); fi
   if [[ $* == *onednn* ]] || cpu_gains_from_onednn; then with_onednn=ON; fi
+  if [[ $* == *mpi* || $tests == ON ]]; then packages+=(libopenmpi-dev openmpi-bin); fi
   require "${packages[@]}"
+  if has mpicxx && has mpirun; then with_mpi=ON; fi
   use_kokkos
   if [[ $with_onednn == ON || $tests == ON ]] && use_onednn; then test_onednn=$tests; else with_onednn=OFF; fi
   if [[ $* == *parquet* || $tests == ON ]] && use_arrow; then with_parquet=ON; fi
   quietly cmake --preset "$1" "-DKokkos_DIR=$kokkos_dir" ${onednn_dir:+"-Ddnnl_DIR=$onednn_dir"} \
     "-DLATHE_BUILD_TESTS=$tests" "-DLATHE_BUILD_BENCHMARKS=$benchmarks" "-DLATHE_WITH_ONEDNN=$with_onednn" \
     "-DLATHE_TEST_ONEDNN=$test_onednn" "-DLATHE_WITH_PARQUET=$with_parquet" "-DLATHE_PYARROW_DIR=$pyarrow_dir" \
-    "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
+    "-DLATHE_WITH_MPI=$with_mpi" "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
     die "CMake could not configure the preset $1"
 }
 

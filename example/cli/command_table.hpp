@@ -27,6 +27,7 @@ class CommandTable {
     add_training("train", "Fine-tune a model, or train one from scratch", train);
     setting("output_dir").is_required = true;
     add_training("plan", "Print what train would choose, and its peak memory", plan);
+    add("world_size", request_.world_size, "Plan for so many ranks, with --nproc of them on each machine");
     add("json", request_.json, "Print one JSON object");
     add_eval();
     add_generate();
@@ -132,7 +133,8 @@ class CommandTable {
     add("quantization", method_.quantization, "Hold the frozen linear layers in four bits");
     add_policy("device", request_.policies.device, "auto or cpu");
     add_policy("precision", request_.policies.precision, "auto, fp32, bf16 or fp16");
-    add_policy("parallel", request_.policies.parallelism, "auto or single");
+    add_policy("parallel", request_.policies.parallelism, "auto, single, ddp or fsdp");
+    add("nproc", request_.nproc, "Start so many ranks on this machine");
     add_threads();
   }
 
@@ -156,7 +158,7 @@ class CommandTable {
     add_data_files();
     add_from(request_.options,
              {"tokenizer", "chat_template", "add_tokens", "attn_impl", "max_length", "train_on",
-              "skip_bad_rows", "cache_dir", "micro_batch_tokens", "max_memory"});
+              "skip_bad_rows", "cache_dir", "fsdp_hybrid", "fsdp_group_size", "ddp_timeout", "micro_batch_tokens", "max_memory"});
     add("per_device_eval_batch_size", request_.options.per_device_eval_batch_size,
         "The most rows in one pass (default: 8)");
     add("json", request_.json, "Print one JSON object");

@@ -19,12 +19,51 @@
 namespace cli {
 namespace {
 
-lathe::Plan plan_training(const Request& request) {
-  const lathe::Planner planner(request.options, request.policies);
+/// For `plan`, which starts no ranks.
+lathe::Planner planner_for(const Request& request) {
+  if (!request.world_size && !request.nproc) return lathe::Planner(request.options, request.policies);
+  const int per_node = request.nproc.value_or(1);
+  return {lathe::ImaginedJob{request.world_size.value_or(per_node), per_node}, request.options, request.policies};
+}
+
+lathe::Plan plan_training(const Request& request, const lathe::Planner& planner) {
   const lathe::Dataset data = open_data(request);
   std::optional<lathe::Dataset> held_out;
   if (!request.eval_data.empty()) held_out = open_files(request.eval_data, request);
   return planner.training(request.model, request.method, data, held_out);
+}
+
+void train_and_save(const Request& request, Progress& progress) {
+  // Any Trainer refuses an output folder that is in use, and that should not wait for the plan.
+  lathe::PolicyNames any = request.policies;
+  if (any.parallelism == "auto" && lathe::launched_ranks() > 1) any.parallelism = lathe::FSDP::name;
+  with_trainer(any, request, [](const auto& /*trainer*/) {});
+  const lathe::Plan planned = plan_training(request, lathe::Planner(request.options, request.policies));
+  with_trainer(planned.policies(), request, [&](auto& trainer) {
+    auto model = trainer.load(planned);
+    trainer.on_step([&](const lathe::StepMetrics& step) { progress.step(step); });
+    const lathe::TrainResult result = trainer.fit(model, planned);
+
+    progress.erase();
+    if (result.before && result.after)
+      std::cout << "held-out loss: " << fixed(result.before->loss, 4) << " -> "
+                << fixed(result.after->loss, 4) << '\n';
+    std::cout << "saved the " << (model.lora() ? "adapter" : "model") << " in "
+              << request.options.output_dir.string() << '\n';
+  });
+}
+
+void print_evaluation(const Request& request) {
+  const lathe::Planner planner(request.options, request.policies);
+  const lathe::Plan planned = planner.evaluation(request.model, request.method, open_data(request));
+  report_precision(planned, request);
+  with_trainer(planned.policies(), request, [&](const auto& trainer) {
+    const lathe::Evaluation result = trainer.evaluate(trainer.load(planned), planned);
+    if (request.json)
+      return print({{"loss", result.loss}, {"perplexity", result.perplexity()}, {"tokens", result.tokens}});
+    std::cout << "loss " << fixed(result.loss, 6) << "\nperplexity " << fixed(result.perplexity(), 4)
+              << "\ntokens " << result.tokens << '\n';
+  });
 }
 
 void print_preview(const lathe::Preview& preview, const Request& request) {
@@ -67,54 +106,31 @@ void require_room_for_tokenizer(const std::filesystem::path& folder, bool overwr
 }  // namespace
 
 void train(Request request) {
-  Session session(request);
-  // Any Trainer refuses an output folder that is in use, and that should not wait for the plan.
-  with_trainer(request.policies, request, [](const auto& /*trainer*/) {});
-  const lathe::Plan planned = plan_training(request);
-  with_trainer(planned.policies(), request, [&](auto& trainer) {
-    auto model = trainer.load(planned);
-    trainer.on_step([&](const lathe::StepMetrics& step) { session.progress.step(step); });
-    const lathe::TrainResult result = trainer.fit(model, planned);
-
-    session.progress.erase();
-    if (result.before && result.after)
-      std::cout << "held-out loss: " << fixed(result.before->loss, 4) << " -> "
-                << fixed(result.after->loss, 4) << '\n';
-    std::cout << "saved the " << (model.lora() ? "adapter" : "model") << " in "
-              << request.options.output_dir.string() << '\n';
-  });
+  on_all_ranks(request, [&](Session& session) { train_and_save(request, session.progress); });
 }
 
 void plan(Request request) {
-  Session session(request);
-  const lathe::Plan planned = plan_training(request);
-  if (request.json) {
-    print(plan_json(planned));
-  } else {
-    std::cout << printable(describe(planned)) << '\n';
-  }
-  planned.require_fit();
+  on_all_ranks(request, [&](Session& /*session*/) {
+    const lathe::Plan planned = plan_training(request, planner_for(request));
+    if (request.json) {
+      print(plan_json(planned));
+    } else {
+      std::cout << printable(describe(planned)) << '\n';
+    }
+    planned.require_fit();
+  });
 }
 
 void eval(Request request) {
-  Session session(request);
-  const lathe::Planner planner(request.options, request.policies);
-  const lathe::Plan planned = planner.evaluation(request.model, request.method, open_data(request));
-  report_precision(planned, request);
-  with_trainer(planned.policies(), request, [&](const auto& trainer) {
-    const lathe::Evaluation result = trainer.evaluate(trainer.load(planned), planned);
-    if (request.json)
-      return print({{"loss", result.loss}, {"perplexity", result.perplexity()}, {"tokens", result.tokens}});
-    std::cout << "loss " << fixed(result.loss, 6) << "\nperplexity " << fixed(result.perplexity(), 4)
-              << "\ntokens " << result.tokens << '\n';
-  });
+  on_all_ranks(request, [&](Session& /*session*/) { print_evaluation(request); });
 }
 
 void generate(Request request) {
   request.generation.check();
-  Session session(request);
-  if (request.data.empty()) return reply_to_prompts(request);
-  answer_rows(request, session.progress);
+  on_all_ranks(request, [&](Session& session) {
+    if (request.data.empty()) return reply_to_prompts(request);
+    answer_rows(request, session.progress);
+  });
 }
 
 void show_data(Request request) {

@@ -1,6 +1,7 @@
 // What the command line asks for, and the commands that do it.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,7 +24,7 @@ struct Request {
   lathe::ReadOptions reading;
 
   lathe::PolicyNames policies;
-  std::optional<int> threads;
+  std::optional<int> threads, nproc, world_size;
 
   std::vector<std::string> prompts;
   std::optional<std::string> system;
@@ -39,7 +40,18 @@ struct Request {
 
   std::optional<lathe::Index> rows;
   bool json = false;
+
+  /// Prints the exception that is being handled.
+  std::function<void()> report_failure;
 };
+
+/// The command has said all that it had to, and ends with this status.
+struct Exit {
+  int status;
+};
+
+/// For the exception that is being handled.
+int failure_status();
 
 void train(Request request);
 void plan(Request request);

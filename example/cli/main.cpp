@@ -14,6 +14,7 @@
 #include "config.hpp"
 #include "flags.hpp"
 #include "help.hpp"
+#include "local_ranks.hpp"
 #include "overlay.hpp"
 #include "terminal.hpp"
 
@@ -51,8 +52,23 @@ Overlay gather(const CommandTable& table, const Command& command, std::vector<Gi
   return overlay;
 }
 
-void run_command(const CommandTable& table, const Command& command, std::span<const std::string> words) {
-  std::vector<Given> flags = read_flags(command.name, words, command.settings);
+void report_failure(const std::vector<Given>& all) {
+  std::string message;
+  try {
+    throw;
+  } catch (const lathe::InputError& error) {
+    message = with_config_place(error.what(), all);
+  } catch (const std::bad_alloc&) {
+    message = "out of memory";
+  } catch (const std::exception& error) {
+    message = error.what();
+  }
+  std::cerr << "lathe: " + printable(message) + '\n';
+}
+
+/// `words` are the program's name, the command's, and its flags.
+void run_command(const CommandTable& table, const Command& command, const std::vector<std::string>& words) {
+  std::vector<Given> flags = read_flags(command.name, std::span(words).subspan(2), command.settings);
   if (find_named(flags, "help") != nullptr) return print_help(command);
 
   const Overlay overlay = gather(table, command, std::move(flags));
@@ -63,16 +79,22 @@ void run_command(const CommandTable& table, const Command& command, std::span<co
       throw lathe::InputError(command.name + " needs " + flag_of(setting.name) + ", or " + setting.name +
                               " in a config");
   }
-  const Request request = table.request_for(command, all);
+  Request request = table.request_for(command, all);
+  if (request.nproc && command.name != "plan" && must_start_ranks(*request.nproc))
+    throw Exit{run_on_local_ranks(*request.nproc, words)};
+  if (lathe::launched_ranks() > 1 && find_named(command.settings, "parallel") == nullptr)
+    throw lathe::InputError(command.name + " runs in one process; start it without a launcher");
+  request.report_failure = [&] { report_failure(all); };
   for (const std::string& note : overlay.notes()) std::cerr << printable(note) << '\n';
   try {
     command.action(request);
-  } catch (const lathe::InputError& error) {
-    throw lathe::InputError(with_config_place(error.what(), all));
+  } catch (const std::exception&) {
+    report_failure(all);
+    throw Exit{failure_status()};
   }
 }
 
-void run(std::vector<std::string> words) {
+void run(const std::string& program, std::vector<std::string> words) {
   CommandTable table;
   std::vector<std::string> names;
   for (const Command& command : table.commands()) names.push_back(command.name);
@@ -84,7 +106,8 @@ void run(std::vector<std::string> words) {
   if (first == "--version") {
     std::cout << "lathe " LATHE_VERSION "\n";
   } else if (const Command* command = find_named(table.commands(), first)) {
-    run_command(table, *command, std::span(words).subspan(1));
+    words.insert(words.begin(), program);
+    run_command(table, *command, words);
   } else if (first.starts_with('-')) {
     throw lathe::InputError("a command comes before " + first + ": " + joined(names) + "; see lathe --help");
   } else {
@@ -93,22 +116,28 @@ void run(std::vector<std::string> words) {
   }
 }
 
-int fail(int status, const char* message) {
-  std::cerr << "lathe: " << printable(message) << '\n';
-  return status;
+}  // namespace
+
+int failure_status() {
+  try {
+    throw;
+  } catch (const lathe::InputError&) {
+    return 2;
+  } catch (const std::exception&) {
+    return 1;
+  }
 }
 
-}  // namespace
 }  // namespace cli
 
 int main(int argc, char** argv) try {
   std::signal(SIGXFSZ, SIG_IGN);  // a write past `ulimit -f` then fails with a message
-  cli::run({argv + 1, argv + argc});
-  return std::cout.flush() ? 0 : cli::fail(1, "cannot write to standard output");
-} catch (const lathe::InputError& error) {
-  return cli::fail(2, error.what());
-} catch (const std::bad_alloc&) {
-  return cli::fail(1, "out of memory");
-} catch (const std::exception& error) {
-  return cli::fail(1, error.what());
+  cli::run(argv[0], {argv + 1, argv + argc});
+  if (!std::cout.flush()) throw lathe::Error("cannot write to standard output");
+  return 0;
+} catch (const cli::Exit& exit) {
+  return exit.status;
+} catch (const std::exception&) {
+  cli::report_failure({});
+  return cli::failure_status();
 }

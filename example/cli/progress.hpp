@@ -28,7 +28,10 @@ class Progress {
     is_drawn_ = false;
   }
 
+  void mute() { is_muted_ = true; }
+
   void say(std::string_view message) {
+    if (is_muted_) return;
     erase();
     std::cerr << printable(message) << '\n';
   }
@@ -71,7 +74,7 @@ class Progress {
   void show(double share, bool is_last, const std::string& text) {
     using namespace std::chrono_literals;
     const auto now = Clock::now();
-    if (!is_last && now < next_) return;
+    if (is_muted_ || (!is_last && now < next_)) return;
     next_ = is_last ? now : now + (redraws_ ? 100ms : 10s);
     erase();
     is_drawn_ = redraws_ && !is_last;
@@ -90,7 +93,7 @@ class Progress {
   }
 
   bool redraws_ = is_terminal(STDERR_FILENO);
-  bool is_drawn_ = false;
+  bool is_drawn_ = false, is_muted_ = false;
   Clock::time_point next_{};
   double seconds_ = 0;
   double useful_seconds_ = 0;            // what the steps would take at the device's peak

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
+#include <exception>
 #include <filesystem>
 #include <iostream>
 #include <memory>
@@ -30,6 +32,27 @@ struct Session {
     };
   }
 };
+
+/// Runs `work(session)` on each of the launcher's ranks. Only the first is heard, and it reports a failure
+/// before any rank ends, since the launcher would then end it too.
+template <class Work>
+void on_all_ranks(Request& request, const Work& work) {
+  Session session(request);
+  const lathe::Ranks ranks = lathe::world();
+  if (!ranks.is_first()) {
+    request.options.log = lathe::log_nothing;
+    request.options.download_progress = {};
+    session.progress.mute();
+    if (std::freopen("/dev/null", "w", stdout) == nullptr) throw lathe::Error("cannot open /dev/null");
+  }
+  try {
+    ranks.together([&] { work(session); });
+  } catch (const std::exception&) {
+    session.progress.erase();
+    if (ranks.is_first()) request.report_failure();
+    throw Exit{failure_status()};
+  }
+}
 
 /// Calls `use(trainer)` with the Trainer that `policies` name.
 template <class Use>

@@ -43,6 +43,11 @@ class Tape {
     return Var<B>(std::move(value), gradient);
   }
 
+  /// Has `backward` call `action` before the derivatives of all that has been recorded so far.
+  void on_the_way_back(std::function<void()> action) {
+    if (records_) steps_.emplace_back([action = std::move(action)](const B& /*backend*/) { action(); });
+  }
+
   /// For a result that costs little to compute again: derivatives call `remake` and do not keep it, unless
   /// the tape recomputes nothing.
   Var<B> remakeable(Var<B> result, std::function<Tensor()> remake) const {

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -131,6 +132,8 @@ struct HeadGradients {
 
 /// So many 8-bit moments in a row share a scale.
 inline constexpr Index moment_block = 256;
+/// A smaller parameter keeps fp32 moments.
+inline constexpr Index least_for_moment_codes = 4096;
 
 /// A parameter and its two AdamW moments, which are both f32, both bf16 or both u8.
 template <class T>
@@ -150,6 +153,7 @@ struct AdamWStep {
   float max_norm = 0;    // 0 turns clipping off
   float unscale = 1;     // 1 / the loss scale that the gradient and its norm carry
   RandomKey rounding{};  // of moments that are not f32
+  Index first = 0;       // of a shard: its place in the whole parameter, at the start of a block of moments
 };
 
 /// A parameter (..., R, C) and the averages of its squared gradient. A vector is one row, with no `rows`.
@@ -158,6 +162,13 @@ struct AdafactorState {
   T weight{};
   T rows{};  // (..., R)
   T cols{};  // (..., C)
+};
+
+/// Of a weight that is some slices of a parameter's first size. A matrix's `cols` are then whole on every rank.
+template <class T>
+struct AdafactorShard {
+  Shape whole{};
+  std::function<T(T)> sum_over_ranks{};  // empty if the weight is the whole
 };
 
 struct AdafactorStep {

@@ -39,6 +39,13 @@ class Shape {
   }
   Index elements() const { return rows() * cols(); }
 
+  /// The same, but for its first size.
+  Shape with_first(Index size) const {
+    Shape changed = *this;
+    changed.sizes_[0] = size;
+    return changed;
+  }
+
   friend bool operator==(const Shape&, const Shape&) = default;
   friend std::ostream& operator<<(std::ostream& out, const Shape& shape) {
     return out << '(' << detail::join(shape.sizes()) << ')';

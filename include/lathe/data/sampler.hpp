@@ -76,14 +76,18 @@ class Sampler {
     return laps;
   }
 
-  /// The row indices of each micro-batch of `step`, which counts from 0 and runs on through the epochs.
-  std::vector<std::vector<Index>> micro_batches(Index step) const {
+  /// The row indices of each row or pack of `step`, which counts from 0 and runs on through the epochs.
+  std::vector<std::vector<Index>> items(Index step) const {
     if (step < 0) throw Error(detail::cat("Sampler: steps count from 0, got ", step));
     const Index epoch = step / steps_per_epoch(), first = step % steps_per_epoch() * step_size();
-    const std::vector<detail::RowIds> items =
-        options_.group_by_length ? grouped_items(epoch, first) : items_from(epoch, first, step_size());
+    return options_.group_by_length ? grouped_items(epoch, first) : items_from(epoch, first, step_size());
+  }
+
+  /// Those of each of its micro-batches.
+  std::vector<std::vector<Index>> micro_batches(Index step) const {
+    const std::vector<detail::RowIds> all = items(step);
     namespace views = ranges::views;
-    return items | views::chunk(std::min<Index>(options_.batch_rows, std::ssize(items))) |
+    return all | views::chunk(std::min<Index>(options_.batch_rows, std::ssize(all))) |
            views::transform([](auto batch) { return batch | views::join | ranges::to<detail::RowIds>(); }) |
            ranges::to_vector;
   }
@@ -150,10 +154,10 @@ class Sampler {
     for (const detail::RowIds& item : items_from(epoch, first - skipped, group))
       rows.emplace_back(length_of_(item.front()), item.front());
     std::ranges::stable_sort(rows, std::greater(), &std::pair<Index, Index>::first);
-    std::vector<detail::RowIds> items;
+    std::vector<detail::RowIds> chosen;
     for (Index i = skipped; i < std::min<Index>(skipped + step_size(), std::ssize(rows)); ++i)
-      items.push_back({rows[i].second});
-    return items;
+      chosen.push_back({rows[i].second});
+    return chosen;
   }
 
   SamplerOptions options_;

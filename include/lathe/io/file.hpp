@@ -70,6 +70,15 @@ inline fs::path temporary_beside(const fs::path& path) {
   return path.parent_path() / cat(".lathe-", ::getpid(), '-', std::random_device()(), ".tmp");
 }
 
+/// NFS shows what another machine has changed in a folder only once the folder is opened again.
+inline void look_again_at(const fs::path& folder) {
+  fs::path outer;
+  for (const fs::path& name : folder) {
+    std::error_code absent;
+    const fs::directory_iterator opened(outer /= name, absent);
+  }
+}
+
 inline void rename_file(const fs::path& from, const fs::path& to) {
   if (std::rename(from.c_str(), to.c_str()) != 0) throw Error(system_failure(to, "write"));
 }

@@ -11,6 +11,7 @@
 #include <lathe/nn/embedding.hpp>
 #include <lathe/nn/lora.hpp>
 #include <lathe/nn/reflect.hpp>
+#include <lathe/parallel/data_parallel.hpp>
 
 namespace lathe {
 
@@ -57,6 +58,14 @@ NamedTable<B> head_of(const Network<B>& network) {
                                [&](const auto& named) { return &named.table->weight == &network.head(); });
 }
 
+/// Once it has its values.
+template <Backend B>
+void distribute(const B& backend, const Mesh& mesh, Sharder<B>& sharder, const Network<B>& network) {
+  if (mesh.all.size() == 1) return;
+  network.family_->distribution =
+      distribute(backend, mesh, sharder, network.named_parameters(), network.family_->stacks());
+}
+
 }  // namespace detail
 
 /// The family is known only once config.json is read. Hiding it costs one virtual call for each batch, and
@@ -93,8 +102,11 @@ class Network {
  private:
   friend std::vector<detail::NamedLinear<B>> detail::linears_of<B>(const Network& network);
   friend std::vector<detail::NamedTable<B>> detail::tables_of<B>(const Network& network);
+  friend void detail::distribute<B>(const B&, const detail::Mesh&, detail::Sharder<B>&, const Network&);
 
   struct AnyFamily {
+    std::shared_ptr<detail::Distribution<B>> distribution;
+
     virtual ~AnyFamily() = default;
     virtual Var<B> forward(Pass<B>& pass) const = 0;
     virtual const Parameter<B>& head() const = 0;
@@ -102,6 +114,7 @@ class Network {
     virtual std::vector<nn::NamedParameter<B>> named_parameters() const = 0;
     virtual std::vector<detail::NamedLinear<B>> linears() = 0;
     virtual std::vector<detail::NamedTable<B>> tables() = 0;
+    virtual std::vector<detail::NamedStack> stacks() = 0;
   };
 
   template <class Family>
@@ -127,6 +140,7 @@ class Network {
     std::vector<detail::NamedTable<B>> tables() override {
       return named<detail::NamedTable<B>, nn::Embedding<B>>();
     }
+    std::vector<detail::NamedStack> stacks() override { return named<detail::NamedStack, detail::WatchedStack>(); }
 
     template <class Named, class Layer>
     std::vector<Named> named() {

@@ -23,7 +23,7 @@ namespace lathe::nn {
 template <class Part, class Layer, class Visit>
 void for_each_part(Layer& layer, const Visit& visit, const std::string& name = "") {
   const auto inner = [&](const std::string& member) { return name.empty() ? member : name + '.' + member; };
-  if constexpr (std::is_same_v<std::remove_const_t<Layer>, Part>) {
+  if constexpr (std::is_base_of_v<Part, std::remove_const_t<Layer>>) {
     visit(name, layer);
   } else if constexpr (boost::hana::Struct<Layer>::value) {
     boost::hana::for_each(boost::hana::accessors<std::remove_const_t<Layer>>(), [&](const auto& member) {

@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/autograd/detail/distribution.hpp>
 #include <lathe/autograd/detail/run_twice.hpp>
 #include <lathe/autograd/pass.hpp>
 
@@ -10,11 +11,11 @@ namespace lathe::nn {
 
 /// A model's blocks, run in order and named by their numbers.
 template <class Block>
-class Stack {
+class Stack : public detail::WatchedStack {
  public:
   /// Block i is `make(i)`.
   template <class Make>
-  Stack(Index count, const Make& make) {
+  Stack(Index count, const Make& make) : WatchedStack{count} {
     for (Index i = 0; i < count; ++i) blocks_.push_back(make(i));
   }
 
@@ -27,7 +28,13 @@ class Stack {
   /// copies of those and of the block, so a view among them must outlive the backward pass.
   template <Backend B, class... Shared>
   Var<B> operator()(Pass<B>& pass, Var<B> x, const Shared&... shared) const {
-    for (const Block& block : blocks_) x = run(pass, block, std::move(x), shared...);
+    for (Index i = 0; i < blocks; ++i) {
+      if (watcher) watcher->before_forward(i);
+      const bool goes_on = pass.follows(x);
+      x = run(pass, blocks_[i], std::move(x), shared...);
+      if (watcher && pass.follows(x))
+        pass.on_the_way_back([told = watcher, i, goes_on] { told->before_backward(i, goes_on); });
+    }
     return x;
   }
 

@@ -25,13 +25,13 @@ template <Backend B>
 void start_state(const B& backend, const Adafactor& /*rule*/, OptimizerSlot<B>& slot) {
   const Shape& shape = slot.parameter.shape();
   const auto sizes = shape.sizes();
-  if (sizes.size() < 2) {
-    slot.state = {{"exp_avg_sq", zeros(backend, Element::f32, shape)}};
-    return;
+  if (sizes.size() < 2) return add_part(backend, slot, "exp_avg_sq", Element::f32);
+  if (sizes.size() == 2) {  // every shard has all the columns
+    slot.state.push_back({"exp_avg_sq_col", zeros(backend, Element::f32, {shape.cols()})});
+  } else {
+    add_part(backend, slot, "exp_avg_sq_col", Element::f32, sizes[sizes.size() - 2]);
   }
-  const Index matrices = sizes.size() == 2 ? 1 : sizes.size() == 3 ? sizes[0] : sizes[0] * sizes[1];
-  slot.state = {{"exp_avg_sq_col", zeros(backend, Element::f32, {matrices * shape.cols()})},
-                {"exp_avg_sq_row", zeros(backend, Element::f32, {shape.rows()})}};
+  add_part(backend, slot, "exp_avg_sq_row", Element::f32, shape.cols());
 }
 
 template <Backend B>
@@ -47,11 +47,15 @@ void apply_update(const B& backend, const Adafactor& rule, OptimizerSlot<B>& slo
       .max_norm = static_cast<float>(rule.max_grad_norm),
       .unscale = 1 / update.loss_scale,
   };
-  AdafactorState<typename B::Tensor> state{slot.parameter.take_value()};
+  using Tensor = typename B::Tensor;
+  AdafactorShard<Tensor> shard{slot.parameter.shape()};
+  if (slot.parameter.is_sharded())
+    shard.sum_over_ranks = [&](Tensor x) { return distribution_of(slot.parameter)->sum_over_shards(std::move(x)); };
+  AdafactorState<Tensor> state{slot.parameter.take_own_value()};
   swap_state(slot, {&state.cols, &state.rows});
-  state = adafactor_update(backend, step, std::move(state), update.gradient, update.norm);
+  state = adafactor_update(backend, step, std::move(state), update.gradient, update.norm, shard);
   swap_state(slot, {&state.cols, &state.rows});
-  slot.parameter.set_value(std::move(state.weight));
+  slot.parameter.set_own_value(std::move(state.weight));
 }
 
 }  // namespace detail

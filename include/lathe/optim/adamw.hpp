@@ -33,17 +33,15 @@ namespace detail {
 
 template <Backend B>
 void start_state(const B& backend, const AdamW& rule, OptimizerSlot<B>& slot) {
-  constexpr Index least_for_eight_bits = 4096;
-  const Shape& shape = slot.parameter.shape();
-  const bool has_codes = rule.moments == MomentStorage::eight_bit && shape.elements() >= least_for_eight_bits;
+  const bool has_codes =
+      rule.moments == MomentStorage::eight_bit && slot.parameter.shape().elements() >= least_for_moment_codes;
   const Element element = has_codes                             ? Element::u8
                           : rule.moments == MomentStorage::bf16 ? Element::bf16
                                                                 : Element::f32;
-  slot.state = {{"exp_avg", zeros(backend, element, shape)}, {"exp_avg_sq", zeros(backend, element, shape)}};
+  for (const char* name : {"exp_avg", "exp_avg_sq"}) add_part(backend, slot, name, element);
   if (!has_codes) return;
-  const Shape blocks{ceil_div(shape.elements(), moment_block)};
-  slot.state.push_back({"exp_avg_scale", zeros(backend, Element::f32, blocks)});
-  slot.state.push_back({"exp_avg_sq_scale", zeros(backend, Element::f32, blocks)});
+  for (const char* name : {"exp_avg_scale", "exp_avg_sq_scale"})
+    add_part(backend, slot, name, Element::f32, moment_block);
 }
 
 template <Backend B>
@@ -59,15 +57,16 @@ void apply_update(const B& backend, const AdamW& rule, OptimizerSlot<B>& slot, c
       .max_norm = static_cast<float>(rule.max_grad_norm),
       .unscale = 1 / update.loss_scale,
       .rounding = RandomKey(rule.seed).fork("moments").fork(slot.name).fork(slot.updates),
+      .first = slot.parameter.own_offset(),
   };
-  AdamWState<typename B::Tensor> state{slot.parameter.take_value()};
+  AdamWState<typename B::Tensor> state{slot.parameter.take_own_value()};
   const auto swap_parts = [&] {
     swap_state(slot, {&state.mean, &state.variance, &state.mean_scales, &state.variance_scales});
   };
   swap_parts();
   state = adamw_update(backend, step, std::move(state), update.gradient, update.norm);
   swap_parts();
-  slot.parameter.set_value(std::move(state.weight));
+  slot.parameter.set_own_value(std::move(state.weight));
 }
 
 }  // namespace detail

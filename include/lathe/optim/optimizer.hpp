@@ -4,6 +4,7 @@
 #include <cmath>
 #include <concepts>
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <utility>
 #include <variant>
@@ -39,8 +40,10 @@ class Optimizer {
     for (std::size_t i = 0; i < parameters.size(); ++i) {
       const Parameter<B>& parameter = parameters[i].parameter;
       if (!parameter.trainable()) continue;
-      parameter.set_value(convert(backend_, parameter.value(), Element::f32));
+      parameter.set_own_value(convert(backend_, parameter.own_value(), Element::f32));
       parameter.gradient().take();
+      parameter.take_own_gradient();
+      adopt_distribution(parameter);
       slots_.push_back({parameters[i].name, parameter});
       rate_factors_.push_back(rate_factors.empty() ? 1 : rate_factors[i]);
     }
@@ -54,15 +57,16 @@ class Optimizer {
   /// If `loss` (1) is given and is not finite, neither is the norm.
   Tensor step(double learning_rate, float loss_scale = 1, const Tensor& loss = {}) {
     count_last_step();
+    if (distribution_) distribution_->reduce_gradients();
     std::vector<Tensor> gradients;
     for (std::size_t i = 0; i < slots_.size(); ++i) {
-      Tensor gradient = slots_[i].parameter.gradient().take();
+      Tensor gradient = slots_[i].parameter.take_own_gradient();
       if (!gradient) continue;
       reached_.push_back(i);
       gradients.push_back(std::move(gradient));
     }
     constexpr float zero = 0;
-    last_norm_ = scale_add(backend_, global_norm(backend_, gradients), 1,
+    last_norm_ = scale_add(backend_, norm_of(gradients), 1,
                            write_floats(backend_, std::move(last_norm_), 0, {&zero, 1}));
     if (loss) last_norm_ = scale_add(backend_, loss, 0, std::move(last_norm_));  // 0 · ∞ is NaN
     auto gradient = gradients.begin();
@@ -81,6 +85,22 @@ class Optimizer {
   }
 
  private:
+  void adopt_distribution(const Parameter<B>& parameter) {
+    auto own = detail::distribution_of(parameter);
+    if (!slots_.empty() && own != distribution_)
+      throw Error("Optimizer: with several ranks, all its parameters must be of one loaded model");
+    distribution_ = std::move(own);
+  }
+
+  /// (1), with the same bits on every rank, so that all clip alike and skip the same steps.
+  Tensor norm_of(const std::vector<Tensor>& gradients) const {
+    Tensor norm = global_norm(backend_, gradients);
+    if (!distribution_ || !distribution_->mesh().is_sharded()) return norm;
+    const Ranks& shards = distribution_->mesh().shards;
+    Tensor norms = add_to_block(backend_, zeros(backend_, Element::f32, {shards.size()}), 0, shards.rank(), norm);
+    return global_norm(backend_, std::vector{distribution_->sum_over_shards(std::move(norms))});
+  }
+
   // The device decides whether to skip a step. The host looks a step later, when it need not wait.
   void count_last_step() {
     if (reached_.empty()) return;
@@ -92,6 +112,7 @@ class Optimizer {
 
   B backend_;
   UpdateRule rule_;
+  std::shared_ptr<detail::Distribution<B>> distribution_;
   std::vector<Slot> slots_;
   std::vector<double> rate_factors_;  // of each slot
   std::vector<std::size_t> reached_;  // the slots that had a gradient in the step that is not yet counted

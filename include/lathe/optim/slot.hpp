@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <initializer_list>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -19,6 +20,8 @@ struct OptimizerSlot {
   struct Part {
     std::string name;
     typename B::Tensor tensor;
+    std::optional<Shape> whole{};  ///< if the tensor is only this rank's shard of that
+    Index offset = 0;              ///< and then its place there, in elements
   };
 
   std::string name;
@@ -32,6 +35,17 @@ namespace detail {
 /// Biases and norms are exempt.
 inline float decay_factor(const Shape& parameter, double learning_rate, double weight_decay) {
   return static_cast<float>(parameter.sizes().size() > 1 ? 1 - learning_rate * weight_decay : 1);
+}
+
+/// Zeros in the shape of what this rank holds of the parameter, or a vector with one for each `run` elements.
+template <Backend B>
+void add_part(const B& backend, OptimizerSlot<B>& slot, std::string name, Element element, std::optional<Index> run = {}) {
+  const Parameter<B>& parameter = slot.parameter;
+  const auto reduced = [&](const Shape& shape) { return run ? Shape{ceil_div(shape.elements(), *run)} : shape; };
+  slot.state.push_back({std::move(name), zeros(backend, element, reduced(parameter.own_shape()))});
+  if (!parameter.is_sharded()) return;
+  slot.state.back().whole = reduced(parameter.shape());
+  slot.state.back().offset = parameter.own_offset() / run.value_or(1);
 }
 
 /// A parameter's share of a step.

@@ -24,7 +24,12 @@ struct Triple {
 
 /// Every triple that this build can train with, best first.
 inline constexpr auto policy_table = boost::hana::make_tuple(
-    Triple<Cpu, fp32, Single>{}, Triple<Cpu, bf16, Single>{}, Triple<Cpu, fp16, Single>{});
+    Triple<Cpu, fp32, Single>{}, Triple<Cpu, bf16, Single>{}, Triple<Cpu, fp16, Single>{}
+#ifdef LATHE_WITH_MPI
+    , Triple<Cpu, fp32, DDP>{}, Triple<Cpu, bf16, DDP>{}, Triple<Cpu, fp16, DDP>{}
+    , Triple<Cpu, fp32, FSDP>{}, Triple<Cpu, bf16, FSDP>{}, Triple<Cpu, fp16, FSDP>{}
+#endif
+);
 
 namespace detail {
 
@@ -51,7 +56,7 @@ constexpr auto checked_triple() {
   static_assert(!tags || !in_table<D> || in_table<D, P>,
                 "lathe: this build has no kernels for that precision on that device: use fp32");
   static_assert(!tags || !in_table<D, P> || in_table<D, P, Par>,
-                "lathe: this build has no communicator for that parallelism: use Single");
+                "lathe: this build has no communicator for that parallelism: use Single, or link lathe::mpi");
   if constexpr (in_table<D, P, Par>) {
     return Triple<D, P, Par>{};
   } else {

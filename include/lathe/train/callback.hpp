@@ -21,9 +21,10 @@ struct RunStart {
   Index steps_done = 0;                ///< before a resume. Later steps that were reported once come again
   Index total_steps = 0;
   Log log = log_nothing;
+  int rank = 0, world_size = 1;  ///< every rank calls its callbacks, with the same metrics
 };
 
-/// What happens once every callback has seen the step.
+/// What happens once every callback has seen the step. One rank's wish counts for all.
 struct Control {
   bool save = false;  ///< a checkpoint
   bool stop = false;  ///< the run ends here, and its result is saved

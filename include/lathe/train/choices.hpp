@@ -30,8 +30,19 @@ struct MemoryEstimate {
   Index peak_bytes() const { return weights + gradients + optimizer + activations + process; }
 };
 
+/// What one rank sends in a step. It receives as much.
+struct Traffic {
+  Index sent_bytes = 0;
+  Index between_machines = 0;  ///< of those
+};
+
+/// Threads, memory and traffic are each rank's.
 struct Choices {
   Choice<std::string> device{}, precision{};
+  Choice<std::string> parallel{"single", "there is one rank"};
+  int world_size = 1;
+  int shard_ranks = 1;  ///< that hold one copy of the model between them
+  Traffic traffic{};
   Choice<int> threads{};
   std::optional<Choice<bool>> interleave_memory{};  ///< only where there are several NUMA nodes
   Choice<Index> micro_batch_tokens{};
@@ -64,6 +75,11 @@ inline std::string describe(const Choices& choices) {
   };
   line("device", choices.device.value, choices.device.reason);
   line("precision", choices.precision.value, choices.precision.reason);
+  if (choices.world_size > 1) {
+    line("parallel", choices.parallel.value, choices.parallel.reason);
+    line("ranks", choices.world_size,
+         detail::cat(choices.shard_ranks, " to each copy of the model; what follows is of one rank"));
+  }
   line("threads", choices.threads.value, choices.threads.reason);
   if (const auto& numa = choices.interleave_memory)
     line("interleave memory", numa->value ? "yes" : "no", numa->reason);
@@ -75,6 +91,10 @@ inline std::string describe(const Choices& choices) {
        detail::cat("weights ", memory_text(memory.weights), ", gradients ", memory_text(memory.gradients),
                    ", optimizer ", memory_text(memory.optimizer), ", activations ",
                    memory_text(memory.activations), ", process ", memory_text(memory.process)));
+  if (const Traffic& traffic = choices.traffic; traffic.sent_bytes > 0) {
+    line("sent in a step", memory_text(traffic.sent_bytes),
+         detail::cat(memory_text(traffic.between_machines), " of it to other machines"));
+  }
   return std::move(text).str();
 }
 

@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstring>
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -22,6 +24,17 @@ Tensor logits_of_head(const B& backend, const Tensor& x, const Tensor& weight,
   const Product<Tensor> base{x, weight, Transposed::right};
   if (!update.low) return matmul(backend, {base}, {.element = Element::f32});
   return matmul(backend, {base, {update.low, update.up, Transposed::right}}, {.element = Element::f32});
+}
+
+/// Ranks that gather weights together must go on alike, even if their hardware rounds otherwise.
+template <Backend B>
+std::vector<TokenId> agreed_tokens(const Network<B>& network, std::vector<TokenId> ids) {
+  if (ids.empty() || !network.head().is_sharded()) return ids;
+  const std::string own(reinterpret_cast<const char*>(ids.data()), ids.size() * sizeof(TokenId));
+  const std::string first = distribution_of(network.head())->mesh().shards.all_gather(own).front();
+  if (first.size() != own.size()) throw Error("under FSDP, every rank must generate from the same prompts");
+  std::memcpy(ids.data(), first.data(), first.size());
+  return ids;
 }
 
 /// The token after each of the pass's targets, or no_token.
@@ -43,7 +56,7 @@ std::vector<TokenId> next_tokens(const B& backend, const Network<B>& network, Kv
   } else {
     read_ids(backend, most_likely(backend, input.x.value(), head, update), ids);
   }
-  return ids;
+  return agreed_tokens(network, std::move(ids));
 }
 
 /// Gives `sink` the new tokens of all the prompts, as they come. Stopping is the sink's business.

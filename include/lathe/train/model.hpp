@@ -22,18 +22,22 @@
 
 namespace lathe {
 
-template <class Device, class Precision, class Parallelism>
-class Trainer;
+namespace detail {
+template <class B>
+class BasicTrainer;
+}
 
 struct SaveOptions {
   bool overwrite = false;  ///< replaces an earlier result; otherwise the folder must be new or empty
 };
 
-/// Comes from Trainer::load. Use it from one thread at a time.
+/// Comes from Trainer::load. Use it from one thread at a time. With several ranks, all of them must call `save`,
+/// and under FSDP whatever generates too.
 template <Backend B>
 class Model {
  public:
   const B& backend() const { return backend_; }
+  const Ranks& ranks() const { return mesh_.all; }
   const Network<B>& network() const { return network_; }
   const std::optional<TextCodec>& codec() const { return files_.codec; }
   const std::optional<Lora>& lora() const { return recipe_.lora; }
@@ -70,16 +74,18 @@ class Model {
   void save(const fs::path& folder, const SaveOptions& options = {}) const;
 
  private:
-  template <class, class, class>
-  friend class Trainer;
+  template <class>
+  friend class detail::BasicTrainer;
 
   /// A new LoRA, the adapter in `files`, or neither.
-  Model(B backend, detail::ModelFiles files, const std::optional<Lora>& lora, const TrainOptions& options);
+  Model(B backend, detail::Mesh mesh, detail::ModelFiles files, const std::optional<Lora>& lora, const TrainOptions& options);
 
   void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
+  void save_small_files(const fs::path& folder) const;
 
   B backend_;
+  detail::Mesh mesh_;
   detail::ModelFiles files_;
   detail::NetworkRecipe recipe_;
   Network<B> network_;
@@ -87,24 +93,27 @@ class Model {
 };
 
 template <Backend B>
-Model<B>::Model(B backend, detail::ModelFiles files, const std::optional<Lora>& lora,
+Model<B>::Model(B backend, detail::Mesh mesh, detail::ModelFiles files, const std::optional<Lora>& lora,
                 const TrainOptions& options)
     : backend_(std::move(backend)),
+      mesh_(std::move(mesh)),
       files_(std::move(files)),
       recipe_(files_.recipe(lora)),
       network_(detail::bare_network<B>(recipe_)) {
   detail::note_trained_quantization(recipe_, options.log);
-  files_.fetch_weights(options);
-  detail::load_network(backend_, network_, recipe_, RandomKey(options.seed), options.log);
+  detail::leaders_first(mesh_.all, [&] { files_.fetch_weights(options); });
+  detail::load_network(backend_, network_, recipe_, RandomKey(options.seed), options.log, mesh_);
 }
 
 template <Backend B>
 void Model<B>::generate_batch(std::span<const Prompt> prompts, const GenerateOptions& options,
                               const ReplySink& on_reply) const {
-  detail::Replies replies(files_.required_codec(), network_.vocabulary(), prompts, options, on_reply);
-  detail::continue_prompts(
-      backend_, network_, prompts, options,
-      [&](std::size_t prompt, TokenId token, bool is_last) { return replies.push(prompt, token, is_last); });
+  (mesh_.is_sharded() ? mesh_.all : Ranks()).together([&] {
+    detail::Replies replies(files_.required_codec(), network_.vocabulary(), prompts, options, on_reply);
+    detail::continue_prompts(
+        backend_, network_, prompts, options,
+        [&](std::size_t prompt, TokenId token, bool is_last) { return replies.push(prompt, token, is_last); });
+  });
 }
 
 template <Backend B>
@@ -140,20 +149,27 @@ void Model<B>::save(const fs::path& folder, const SaveOptions& options) const {
     throw InputError(detail::cat(folder.string(), ": lathe does not write four-bit weights, and this model ",
                                  "has no adapter to save"));
   }
-  require_savable_at(folder, options.overwrite);
-  detail::replace_result(folder, [&](const fs::path& staging) {
-    detail::save_weights(backend_, staging / detail::weights_file_of(recipe_),
+  const auto write = [&](const fs::path& staging) {
+    detail::save_weights(backend_, mesh_, staging / detail::weights_file_of(recipe_),
                          detail::stored_parameters(network_, recipe_));
-    if (lora()) {
-      const std::string base =
-          fs::is_directory(files_.name) ? fs::absolute(files_.name).string() : files_.name;
-      write_json(staging / detail::adapter_config_file, detail::adapter_config(network_, recipe_, base));
-    } else {
-      write_json(staging / "config.json", detail::with_dtype(files_.config.json(), DType::f32));
-    }
-    write_json(staging / "generation_config.json", files_.generation_with_stop_tokens());
-    if (files_.codec) files_.codec->save(staging, trained_on_chats_);
+    mesh_.all.on_first([&] { save_small_files(staging); });
+  };
+  mesh_.all.together([&] {
+    mesh_.all.on_first([&] { require_savable_at(folder, options.overwrite); });
+    detail::replace_result(folder, write, mesh_.all);
   });
+}
+
+template <Backend B>
+void Model<B>::save_small_files(const fs::path& folder) const {
+  if (lora()) {
+    const std::string base = fs::is_directory(files_.name) ? fs::absolute(files_.name).string() : files_.name;
+    write_json(folder / detail::adapter_config_file, detail::adapter_config(network_, recipe_, base));
+  } else {
+    write_json(folder / "config.json", detail::with_dtype(files_.config.json(), DType::f32));
+  }
+  write_json(folder / "generation_config.json", files_.generation_with_stop_tokens());
+  if (files_.codec) files_.codec->save(folder, trained_on_chats_);
 }
 
 }  // namespace lathe

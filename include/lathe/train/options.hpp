@@ -96,6 +96,10 @@ struct TrainOptions {
   std::vector<Tracker> report_to{};
   std::optional<std::string> run_name{};
 
+  bool fsdp_hybrid = false;
+  std::optional<Index> fsdp_group_size{};
+  double ddp_timeout = 1800;
+
   // The plan chooses those that are not set.
   std::optional<Index> micro_batch_tokens{};
   std::optional<Recompute> recompute{};
@@ -154,7 +158,7 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(max_steps, "Optimizer steps, in place of a number of epochs"),
       LATHE_OPTION(per_device_train_batch_size, "The most rows in one forward and backward pass"),
       LATHE_OPTION(gradient_accumulation_steps, "Batches that add up to one optimizer step"),
-      LATHE_OPTION(global_batch_size, "Rows in one optimizer step, from which the accumulation follows"),
+      LATHE_OPTION(global_batch_size, "Rows in one step on all ranks, from which the accumulation follows"),
       LATHE_OPTION(max_length, "Tokens at which a row is cut (default: 1024, or the model's limit if lower)"),
       LATHE_OPTION(train_on, "The turns of a chat that count in the loss"),
       LATHE_OPTION(packing, "Put rows into packs of max_length tokens; batch sizes then count packs"),
@@ -184,6 +188,9 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
       LATHE_OPTION(early_stopping_threshold, "The least fall in the loss that counts for early stopping"),
       LATHE_OPTION(report_to, "Trackers that get the metrics too"),
       LATHE_OPTION(run_name, "The run's name in trackers and reports (default: the output folder's)"),
+      LATHE_OPTION(fsdp_hybrid, "Shard within each machine, and keep a copy of the model on each"),
+      LATHE_OPTION(fsdp_group_size, "The same, with so many ranks to each copy in place of a machine's"),
+      LATHE_OPTION(ddp_timeout, "Seconds that a rank waits for another before it ends the job"),
       LATHE_OPTION(micro_batch_tokens,
                    "The most tokens in one pass; a longer row goes alone (default: auto)"),
       LATHE_OPTION(recompute, "What the backward pass computes again to save memory (default: auto)"),

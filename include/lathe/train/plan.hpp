@@ -31,17 +31,16 @@ struct TokenizedRows {
 
 template <class Meta>
 class BasicPlanner;
+template <class B>
+class BasicTrainer;
 
 }  // namespace detail
-
-template <class Device, class Precision, class Parallelism>
-class Trainer;
 
 /// Comes from a Planner, and goes to a Trainer with the same options. It is cheap to copy.
 class Plan : public Choices {
  public:
   /// For `with_policies`.
-  PolicyNames policies() const { return {device.value, precision.value, parallelism_}; }
+  PolicyNames policies() const { return {device.value, precision.value, parallel.value}; }
 
   /// If it does not fit: flags that were checked to make it fit, each with the peak that they give.
   const std::vector<std::string>& remedies() const { return remedies_; }
@@ -62,12 +61,11 @@ class Plan : public Choices {
  private:
   template <class>
   friend class detail::BasicPlanner;
-  template <class, class, class>
-  friend class Trainer;
+  template <class>
+  friend class detail::BasicTrainer;
 
   explicit Plan(Choices choices) : Choices(std::move(choices)) {}
 
-  std::string parallelism_;
   std::vector<std::string> remedies_;
   std::shared_ptr<const detail::ModelSource> source_;
   std::shared_ptr<const detail::TokenizedRows> rows_;

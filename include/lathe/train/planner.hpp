@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -13,6 +14,7 @@
 #include <lathe/backend/select.hpp>
 #include <lathe/data/encode.hpp>
 #include <lathe/model/families.hpp>
+#include <lathe/train/detail/job.hpp>
 #include <lathe/train/detail/rehearsal.hpp>
 #include <lathe/train/detail/remedies.hpp>
 #include <lathe/train/detail/resumed_choices.hpp>
@@ -38,12 +40,19 @@ struct HeldBytes {
   }
 };
 
+inline Element element_named(std::string_view precision) {
+  return precision == bf16::name ? Element::bf16 : precision == fp16::name ? Element::f16 : Element::f32;
+}
+
 /// It is a template only so that a program of many files can compile it once.
 template <class Meta>
 class BasicPlanner {
  public:
-  /// Refuses wrong settings, and policies that this build lacks.
+  /// Refuses wrong settings, and policies that this build lacks. It plans for the ranks that a launcher has
+  /// started, each of which must make the same calls.
   explicit BasicPlanner(TrainOptions options = {}, PolicyNames policies = {}, HostFacts host = {});
+  /// For ranks that need not exist. No trainer can follow such a plan, unless its job is of that size.
+  BasicPlanner(const ImaginedJob& job, TrainOptions options, PolicyNames policies, HostFacts host = {});
 
   Plan training(std::string_view model, const Method& method, const Dataset& data,
                 const std::optional<Dataset>& held_out = {}) const;
@@ -56,8 +65,8 @@ class BasicPlanner {
                  const GenerateOptions& generate = {}, std::optional<Index> most_rows = {}) const;
 
  private:
-  template <class, class, class>
-  friend class lathe::Trainer;
+  template <class>
+  friend class BasicTrainer;
 
   ModelSource open(std::string_view model, const Method& method) const;
   EncodeRules rules_for(const ModelFiles& files) const;
@@ -70,7 +79,8 @@ class BasicPlanner {
   static Index prompt_tokens(const ModelFiles& files, std::string_view prompt);
   static GenerationLoad generation_load(const ModelFiles& files, Index prompts, Index longest_prompt,
                                         const GenerateOptions& generate);
-  Plan settle(const Workload& work, HeldBytes held) const;
+  Plan settle(Workload work, HeldBytes held) const;
+  Choices decide_parallelism(const Machine& machine, Workload& work, const FixedChoices& fixed, HeldBytes held) const;
   Choices decide_for(const Machine& machine, const Workload& work, FixedChoices fixed, HeldBytes held) const;
 
   static Plan with_source(Plan plan, ModelSource source);
@@ -79,47 +89,69 @@ class BasicPlanner {
   TrainOptions options_;
   PolicyNames policies_;
   HostFacts host_;
+  Ranks ranks_;
+  Ranks planned_for_;  // those, or imagined ones
 };
 
 template <class Meta>
 BasicPlanner<Meta>::BasicPlanner(TrainOptions options, PolicyNames policies, HostFacts host)
-    : options_(std::move(options)), policies_(std::move(policies)), host_(std::move(host)) {
-  check(options_);
+    : policies_(std::move(policies)), host_(std::move(host)) {
   with_policies(policies_, [](auto /*triple*/) {});
+  planned_for_ = ranks_ = ranks_under(policies_.parallelism, options.ddp_timeout);
+  options_ = as_heard_on(ranks_, std::move(options));
+  check(options_, ranks_.size());
+}
+
+template <class Meta>
+BasicPlanner<Meta>::BasicPlanner(const ImaginedJob& job, TrainOptions options, PolicyNames policies, HostFacts host)
+    : options_(std::move(options)), policies_(std::move(policies)), host_(std::move(host)), planned_for_(imagined_ranks(job)) {
+  const std::string& name = policies_.parallelism;
+  const bool has_many = name == DDP::name || name == FSDP::name;  // which any build can plan
+  with_policies({policies_.device, policies_.precision, has_many ? "auto" : name}, [](auto /*triple*/) {});
+  if (name == Single::name && job.world_size > 1)
+    throw InputError(cat("the parallelism single has one rank, not ", job.world_size, "; use ddp or fsdp"));
+  check(options_, job.world_size);
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::training(std::string_view model, const Method& method, const Dataset& data,
                                   const std::optional<Dataset>& held_out) const {
+  return ranks_.together([&] {
   ModelSource source = open(model, method);
   const NetworkRecipe recipe = source.files.recipe(source.new_lora);
   recipe.require_trainable();
   Plan plan = over(rows_to_train(source.files, data, held_out), source.files, recipe, {});
   return with_source(std::move(plan), std::move(source));
+  });
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::evaluation(std::string_view model, const Method& method, const Dataset& data) const {
+  return ranks_.together([&] {
   ModelSource source = open(model, method);
   Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files,
                    source.files.recipe(source.new_lora), {});
   return with_source(std::move(plan), std::move(source));
+  });
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::generation(std::string_view model, const Method& method, std::string_view prompt,
                                     const GenerateOptions& generate, Index prompts) const {
+  return ranks_.together([&] {
   generate.check();
   ModelSource source = open(model, method);
   const Workload work{
       .recipe = source.files.recipe(source.new_lora),
       .generation = generation_load(source.files, prompts, prompt_tokens(source.files, prompt), generate)};
   return with_source(settle(work, {}), std::move(source));
+  });
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::answering(std::string_view model, const Method& method, const Dataset& data,
                                    const GenerateOptions& generate, std::optional<Index> most_rows) const {
+  return ranks_.together([&] {
   generate.check();
   if (most_rows && *most_rows < 1) throw InputError(cat("rows must be at least 1, got ", *most_rows));
   ModelSource source = open(model, method);
@@ -133,6 +165,7 @@ Plan BasicPlanner<Meta>::answering(std::string_view model, const Method& method,
                      {});
   plan.questions_ = std::move(asked);
   return with_source(std::move(plan), std::move(source));
+  });
 }
 
 /// Generation itself refuses what is wrong with a prompt.
@@ -159,7 +192,9 @@ ModelSource BasicPlanner<Meta>::open(std::string_view model, const Method& metho
   std::optional<Adapter> adapter;
   if (const auto* given = std::get_if<Lora>(&method)) check(lora.emplace(*given));
   if (const auto* given = std::get_if<Adapter>(&method)) adapter = *given;
-  ModelSource source{ModelFiles::open(model, adapter, options_), std::move(lora)};
+  std::optional<ModelFiles> files;
+  leaders_first(ranks_, [&] { files = ModelFiles::open(model, adapter, options_); });
+  ModelSource source{*std::move(files), std::move(lora)};
   if (const auto* given = std::get_if<Quantized>(&method)) source.files.quantization = given->quantization;
   return source;
 }
@@ -178,7 +213,13 @@ EncodeRules BasicPlanner<Meta>::rules_for(const ModelFiles& files) const {
 
 template <class Meta>
 Examples BasicPlanner<Meta>::tokenize(const ModelFiles& files, const Dataset& data) const {
-  Examples examples = encode(data, files.codec, rules_for(files));
+  Examples examples;
+  leaders_first(ranks_, [&] { examples = encode(data, files.codec, rules_for(files)); });
+  if (ranks_.size() > 1) {
+    std::string hashes;
+    for (const StoredRows& part : parts_of(examples)) hashes += part.store->content_hash();
+    require_the_same(ranks_, cat("tokens from ", data.name()), hashes);
+  }
   const bool has_chats = examples.report().has_chats;
   if (!has_chats && (options_.train_on == TrainOn::last || options_.chat_template)) {
     options_.log(cat(data.name(), ": holds no chats, so ",
@@ -216,7 +257,8 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
   (trains ? work.steps : work.evaluated).push_back({{.tokens = 2, .targets = 1}});
   work.freeze = options_.freeze;
   work.optim = options_.optim;
-  const BasicPlanner least({.max_memory = options_.max_memory}, policies_, host_);
+  BasicPlanner least = *this;
+  least.options_ = {.fsdp_hybrid = options_.fsdp_hybrid, .fsdp_group_size = options_.fsdp_group_size, .max_memory = options_.max_memory};
   return with_source(least.settle(work, held), std::move(source));
 }
 
@@ -224,10 +266,10 @@ template <class Meta>
 Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const NetworkRecipe& recipe,
                               HeldBytes held) const {
   Workload work{
-      .recipe = recipe, .evaluated = groups_to_plan(rows.evaluated), .batching{options_, rows.max_length}};
+      .recipe = recipe, .evaluated = groups_to_plan(rows.evaluated), .batching{options_, rows.max_length, planned_for_.size()}};
   if (!rows.trained.empty()) {
     rows.sampler.emplace(rows.trained, work.batching.sampler);
-    work.steps = steps_to_plan(rows.trained, *rows.sampler, options_);
+    work.steps = steps_to_plan(rows.trained, *rows.sampler, options_, planned_for_.size());
     work.freeze = options_.freeze;
     work.optim = options_.optim;
     Index longest = 0;
@@ -246,7 +288,7 @@ Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const
 }
 
 template <class Meta>
-Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
+Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
   FixedChoices fixed = runtime_choices();
   if (policies_.device != "auto") fixed.device = policies_.device;
   if (policies_.precision != "auto") fixed.precision = policies_.precision;
@@ -254,15 +296,47 @@ Plan BasicPlanner<Meta>::settle(const Workload& work, HeldBytes held) const {
   if (!work.steps.empty()) fixed.recompute = options_.recompute;
   fixed.max_memory = options_.max_memory;
 
-  const Machine machine = describe_host(host_);
+  const Machine machine = machine_of_a_rank(describe_host(host_), planned_for_);
+  held = {least_of(ranks_, held.spare), least_of(ranks_, held.live)};
+  if (fixed.threads) fixed.threads->value = static_cast<int>(least_of(ranks_, fixed.threads->value));
+  if (const int sharers = ranks_on_this_node(planned_for_); ranks_.size() == 1 && sharers > 1 && fixed.threads &&
+      fixed.threads->reason != as_asked)
+    fixed.threads = {std::max(1, fixed.threads->value / sharers), "a rank's share of the cores"};
   const auto decider = [&](const Workload& some_work, const FixedChoices& some_fixed) {
     return decide_for(machine, some_work, some_fixed, held);
   };
   const ResumedChoices resumed(options_, /*trains=*/!work.steps.empty(), fixed);
-  Plan plan(resumed.explained(decider(work, resumed.fixed())));
-  plan.parallelism_ = policies_.parallelism;
+  Plan plan(resumed.explained(decide_parallelism(machine, work, resumed.fixed(), held)));
+  if (plan.world_size > 1 && !work.steps.empty()) {
+    const Index passes = std::ssize(passes_of(work.steps.front(), work.batching.training_pass(plan.micro_batch_tokens.value)));
+    plan.traffic = traffic_of(Meta(element_named(plan.precision.value)), work, plan.recompute.value, passes);
+  }
   if (!plan.fits) plan.remedies_ = find_remedies(work, resumed.fixed(), decider);
   return plan;
+}
+
+/// DDP sends the least, so `auto` takes it unless it lacks the memory to run at full speed.
+template <class Meta>
+Choices BasicPlanner<Meta>::decide_parallelism(const Machine& machine, Workload& work, const FixedChoices& fixed, HeldBytes held) const {
+  const auto under = [&](std::string_view name, std::string reason) {
+    work.nodes = planned_for_.nodes();
+    work.shard_ranks = shard_ranks_for(name, options_, planned_for_);
+    Choices choices = decide_for(machine, work, fixed, held);
+    choices.parallel = {std::string(name), std::move(reason)};
+    choices.world_size = planned_for_.size();
+    choices.shard_ranks = work.shard_ranks;
+    return choices;
+  };
+  if (policies_.parallelism != "auto") return under(policies_.parallelism, as_asked);
+  if (planned_for_.size() == 1) return under(Single::name, Choices().parallel.reason);
+  if (shards_in_groups(options_)) return under(FSDP::name, "its groups were asked for");
+
+  Choices copies = under(DDP::name, "a copy of the model fits on each rank");
+  const Choices fastest = preferred_choices(machine, fixed);
+  const bool is_slowed = copies.recompute.value > fastest.recompute.value || copies.precision.value != fastest.precision.value;
+  if (copies.fits && !is_slowed) return copies;
+  return under(FSDP::name, copies.fits ? "ddp would fit only with slower choices"
+                                       : cat("ddp would not fit: it needs ", memory_text(copies.memory.peak_bytes())));
 }
 
 template <class Meta>
@@ -277,9 +351,7 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
   Choices decided = decide(machine, fixed, [&](const Choices& choices) {
     const Index tokens = choices.micro_batch_tokens.value;
     if (!scripts.contains(tokens)) scripts.emplace(tokens, script_for(work, tokens));
-    const Element element = choices.precision.value == bf16::name   ? Element::bf16
-                            : choices.precision.value == fp16::name ? Element::f16
-                                                                    : Element::f32;
+    const Element element = element_named(choices.precision.value);
     const Rehearsal wanted{element, choices.recompute.value, scripts.at(tokens)};
     for (const auto& [rehearsal, memory] : known) {
       if (rehearsal == wanted) return memory;

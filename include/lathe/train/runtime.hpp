@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <exception>
 #include <iterator>
 #include <optional>
 #include <string>
@@ -12,6 +13,8 @@
 #include <Kokkos_Core.hpp>
 
 #include <lathe/backend/cpu/machine.hpp>
+#include <lathe/backend/cpu/rank_placement.hpp>
+#include <lathe/backend/ranks/world.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/train/detail/decide.hpp>
 
@@ -56,10 +59,18 @@ inline std::optional<Choice<int>> threads_from_settings(const std::vector<std::s
   return {};
 }
 
+/// `within_reach` is what it would take alone.
+inline Choice<int> threads_of_a_rank(int within_reach, int share, const Launch& launch) {
+  if (within_reach < share)
+    return {within_reach, cat(launch.launcher, " bound this rank to less than its share of ", share, " cores; see --bind-to")};
+  return {share, "this rank's share of the cores"};
+}
+
 }  // namespace detail
 
-/// Make one first in `main`, so that it outlives every trainer and model. It leaves alone a Kokkos that the
-/// caller started. On several NUMA nodes it interleaves the process's memory, unless a policy is set already.
+/// Make one first in `main`, so that it outlives every trainer and model. It leaves alone a Kokkos or an
+/// MPI that the caller started. Under a launcher it takes this rank's share of the cores.
+/// On several NUMA nodes it interleaves the process's memory, unless a policy is set already.
 class Runtime {
  public:
   explicit Runtime(const RuntimeOptions& options = {}) : Runtime(0, nullptr, options) {}
@@ -80,10 +91,13 @@ class Runtime {
     std::copy_if(argv, argv + argc, std::back_inserter(words),
                  [](std::string_view word) { return word.starts_with("--kokkos-"); });
 
+    const detail::Launch launch = detail::detect_launch();
+    const int share = launch.size > 1 ? detail::take_share_of_cores(launch) : RuntimeOptions::max_threads;
     const Machine machine = this_machine();
     auto asked = detail::threads_from_settings(words);
     if (options.threads) asked = Choice<int>{*options.threads, detail::as_asked};
-    const Choice<int> threads = detail::choose_threads(machine, asked);
+    Choice<int> threads = detail::choose_threads(machine, asked);
+    if (!asked && launch.size > 1) threads = detail::threads_of_a_rank(threads.value, share, launch);
     words.push_back(detail::cat("--kokkos-num-threads=", threads.value));
     detail::why_these_threads = threads.reason;
 
@@ -102,7 +116,9 @@ class Runtime {
   Runtime& operator=(const Runtime&) = delete;
 
   ~Runtime() {
-    if (owns_kokkos_) Kokkos::finalize();
+    if (!owns_kokkos_) return;
+    if (detail::world_transport) detail::world_transport->close(/*has_failed=*/std::uncaught_exceptions() > 0);
+    Kokkos::finalize();
   }
 
  private:

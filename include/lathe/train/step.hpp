@@ -23,6 +23,32 @@ ops::HeadInput<B> target_states(Pass<B>& pass, const Network<B>& network, const 
   return network.head_input(pass, network.forward(pass), upload_ids(pass.backend(), batch.target_rows));
 }
 
+/// What a rank runs where the others have rows. It counts for nothing, but meets them in every collective.
+inline const Batch idle_batch{{0}, {0}, {0, 1}, {0}, {0}, {0}};
+
+/// This rank's passes of a step, and the targets of all ranks.
+struct StepShare {
+  std::vector<const Batch*> passes;
+  Index targets = 0;
+
+  StepShare(std::span<const Batch> batches, const Mesh& mesh) {
+    struct Load {
+      Index passes = 0, targets = 0;
+    } own;
+    for (const Batch& batch : batches) {
+      if (mesh.all.size() == 1 || !batch.target_ids.empty()) passes.push_back(&batch);
+      own = {std::ssize(passes), own.targets + std::ssize(batch.target_ids)};
+    }
+    Index count = std::max<Index>(own.passes, 1);
+    for (const Load& load : mesh.all.all_gather(own)) {
+      targets += load.targets;
+      if (mesh.is_sharded()) count = std::max(count, load.passes);
+    }
+    if (targets == 0) throw InputError("a step needs at least one label to predict");
+    passes.resize(count, &idle_batch);
+  }
+};
+
 }  // namespace detail
 
 struct GradientOptions {
@@ -32,31 +58,43 @@ struct GradientOptions {
 
 /// Adds the gradients of the mean cross-entropy over all of `batches` to the parameters, and returns that
 /// loss (1). Dropout draws from `random`, so give each step its own. Nothing is read back from the device.
+/// With several ranks, each gives its own batches, perhaps none, and the mean is over those of all.
 template <Backend B>
 typename B::Tensor accumulate_gradients(const B& backend, const Network<B>& network,
                                         std::span<const Batch> batches, RandomKey random,
                                         const GradientOptions& options = {}) {
-  std::size_t targets = 0;
-  for (const Batch& batch : batches) targets += batch.target_ids.size();
-  if (targets == 0) throw InputError("a step needs at least one label to predict");
-  const float share = -1.0F / static_cast<float>(targets);
+  const auto distribution = detail::distribution_of(network.head());
+  const detail::StepShare step(batches, distribution ? distribution->mesh() : detail::Mesh());
+  const float share = -1.0F / static_cast<float>(step.targets);
   const float scaled_share = share * options.loss_scale;
   const auto factor = tensor_from(backend, {1}, {&scaled_share, 1});
 
-  typename B::Tensor log_likelihood;
-  for (const Batch& batch : batches) {
+  auto log_likelihood = zeros(backend, Element::f32, {1});
+  for (std::size_t i = 0; i < step.passes.size(); ++i) {
+    const Batch& batch = *step.passes[i];
+    const bool is_idle = &batch == &detail::idle_batch;
+    if (distribution) distribution->begin_pass(/*is_last=*/i + 1 == step.passes.size());
     Pass<B> pass(backend, batch, {.training = true, .random = random, .recompute = options.recompute});
-    const auto log_probs =
-        ops::log_probs_and_gradients(pass, detail::target_states(pass, network, batch), network.head().var(),
-                                     upload_ids(backend, batch.target_ids),
-                                     broadcast_to(backend, factor, {std::ssize(batch.target_ids), 1}));
-    log_likelihood = sum_along(backend, log_probs, Axis::rows, std::move(log_likelihood));
+    {
+      const Shape each_target{std::ssize(batch.target_ids), 1};
+      const auto factors = is_idle ? zeros(backend, Element::f32, each_target) : broadcast_to(backend, factor, each_target);
+      const auto ids = upload_ids(backend, batch.target_ids);
+      const ops::HeadInput<B> input = detail::target_states(pass, network, batch);  // before the head is gathered
+      const auto log_probs = ops::log_probs_and_gradients(pass, input, network.head().var(), ids, factors);
+      if (!is_idle) log_likelihood = sum_along(backend, log_probs, Axis::rows, std::move(log_likelihood));
+    }
     pass.backward();
+    if (distribution) distribution->end_pass();
+  }
+  if (distribution) {
+    distribution->reduce_gradients();
+    log_likelihood = distribution->sum_over_all(std::move(log_likelihood));
   }
   return scale_add(backend, log_likelihood, share, {});
 }
 
-/// The loss over `examples`, `batch_rows` at a time, with no dropout.
+/// The loss over `examples`, `batch_rows` at a time, with no dropout. Under FSDP, every rank must run as
+/// many batches.
 template <Backend B>
 Evaluation evaluate(const B& backend, const Network<B>& network, std::span<const Example> examples,
                     Index batch_rows) {
@@ -69,8 +107,8 @@ Evaluation evaluate(const B& backend, const Network<B>& network, std::span<const
     const Batch batch = collate(examples, left.first(count));
     left = left.subspan(count);
     Pass<B> pass(backend, batch);
-    const Var<B> log_probs = ops::log_probs(pass, detail::target_states(pass, network, batch),
-                                            network.head().var(), upload_ids(backend, batch.target_ids));
+    const ops::HeadInput<B> input = detail::target_states(pass, network, batch);
+    const Var<B> log_probs = ops::log_probs(pass, input, network.head().var(), upload_ids(backend, batch.target_ids));
     for (const float log_prob : values_of(backend, log_probs.value())) total -= log_prob;
     tokens += std::ssize(batch.target_ids);
   }

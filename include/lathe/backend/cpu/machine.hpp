@@ -42,11 +42,15 @@ inline std::string cpu_name(const HostFacts& host) {
   return name.erase(name.find_last_not_of(' ') + 1);
 }
 
+/// The CPUs of one core, as a list such as "0,16".
+inline std::string siblings_of(const HostFacts& host, int cpu) {
+  return system_line(host.root / cat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+}
+
 inline int physical_cores(const HostFacts& host) {
   std::set<std::string> cores;
   for (const int cpu : host.cpus) {
-    const std::string siblings =
-        system_line(host.root / cat("sys/devices/system/cpu/cpu", cpu, "/topology/thread_siblings_list"));
+    const std::string siblings = siblings_of(host, cpu);
     cores.insert(siblings.empty() ? std::to_string(cpu) : siblings);
   }
   return static_cast<int>(cores.size());

@@ -21,6 +21,18 @@
 
 namespace lathe::detail {
 
+/// Confines this thread, and those that it starts later. False if the system refuses, or has no masks.
+template <class Cpus>
+bool pin_to([[maybe_unused]] const Cpus& cpus) {
+#ifdef __linux__
+  std::array<cpu_set_t, 8> mask{};
+  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
+  return !cpus.empty() && sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+#else
+  return false;
+#endif
+}
+
 /// The logical CPUs in all the places of the OpenMP that has these functions.
 inline std::set<int> cpus_of_places(int (*places)(), int (*size_of)(int), void (*list)(int, int*)) {
   std::set<int> cpus;
@@ -47,10 +59,7 @@ inline bool undo_pinning_by_libgomp() {
   if (!is_llvms && places != nullptr && size_of != nullptr && list != nullptr)
     cpus = cpus_of_places(places, size_of, list);
   dlclose(libgomp);
-
-  std::array<cpu_set_t, 8> mask{};
-  for (const int cpu : cpus) CPU_SET_S(cpu, sizeof mask, mask.data());
-  return !cpus.empty() && sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+  return pin_to(cpus);
 }
 #endif
 
@@ -76,6 +85,17 @@ inline std::vector<int> allowed_cpus() {
   std::vector<int> all(std::max(1U, std::thread::hardware_concurrency()));
   std::iota(all.begin(), all.end(), 0);
   return all;
+}
+
+/// The CPUs to which the mask could be widened: those of the whole job, where a launcher has bound its ranks.
+inline std::vector<int> cpus_of_cpuset() {
+  std::vector<int> cpus(8192);
+  std::iota(cpus.begin(), cpus.end(), 0);
+  std::thread([&] {  // of its own, so that no mask needs restoring
+    pin_to(cpus);
+    cpus = allowed_cpus();
+  }).join();
+  return cpus;
 }
 
 /// Deals the pages that this thread, and those it starts later, touch from now on over `nodes`. Returns false

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include <lathe/backend/kokkos/elementwise.hpp>
 #include <lathe/backend/kokkos/engine.hpp>
 #include <lathe/backend/kokkos/gradient_norm.hpp>
 #include <lathe/backend/kokkos/math.hpp>
@@ -66,16 +68,36 @@ struct AdafactorRows {
   }
 };
 
+/// What a shard of one matrix adds to the sums of all ranks.
+struct AdafactorShare {
+  AdafactorCall call;
+  float* totals;  // (C + 1): each column's squares, and then the sum of `rows`
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index task, const Lanes& lanes) const {
+    if (call.clipping.skips_step()) return;
+    const Index first = task * AdafactorCall::band;
+    const Index count = call.width - first < AdafactorCall::band ? call.width - first : AdafactorCall::band;
+    for (Index group = 0; group < call.groups; ++group)
+      lanes.each(count, [&](int c) { totals[first + c] += call.group_sums[group * call.width + first + c]; });
+    if (task > 0) return;
+    const double rows = long_sum(lanes, call.rows, call.height);
+    lanes.once([&] { totals[call.width] = static_cast<float>(rows); });
+  }
+};
+
 struct AdafactorCols {
   AdafactorCall call;
-  Index bands;  // in a matrix
+  Index bands;            // in a matrix
+  const float* row_total;  // of a sharded matrix, and otherwise null
 
   template <class Lanes>
   LATHE_KERNEL void operator()(Index task, const Lanes& lanes) const {
     if (call.clipping.skips_step()) return;
     const Index matrix = task / bands, first = task % bands * AdafactorCall::band;
     const Index count = call.width - first < AdafactorCall::band ? call.width - first : AdafactorCall::band;
-    const double row_mean = call.rows != nullptr
+    const double row_mean = row_total != nullptr ? double{*row_total} / call.height
+                            : call.rows != nullptr
                                 ? long_sum(lanes, call.rows + matrix * call.height, call.height) / call.height
                                 : 1;
     const float root = fast_sqrt(static_cast<float>(row_mean));
@@ -128,13 +150,15 @@ struct AdafactorMove {
 template <KernelEngine E>
 AdafactorState<DenseTensor> adafactor_update(const E& engine, const AdafactorStep& step,
                                              AdafactorState<DenseTensor> state, const DenseTensor& gradient,
-                                             const DenseTensor& norm) {
+                                             const DenseTensor& norm, const AdafactorShard<DenseTensor>& shard = {}) {
   const Index elements = gradient.shape().elements();
   make_writable(engine, state.weight, "Adafactor: the weight must have the gradient's size", elements);
-  if (elements == 0) return state;
+  const bool is_shard = static_cast<bool>(shard.sum_over_ranks);
+  if (elements == 0 && !is_shard) return state;
   const auto sizes = state.weight.shape().sizes();
   const Index all_rows = state.weight.rows(), width = state.weight.cols();
-  const Index height = sizes.size() > 1 ? sizes[sizes.size() - 2] : 1, matrices = all_rows / height;
+  const Index height = sizes.size() > 1 ? sizes[sizes.size() - 2] : 1;
+  const Index matrices = sizes.size() > 2 ? all_rows / height : 1;
   if (sizes.size() > 1)
     make_writable(engine, state.rows, "Adafactor: each row must have an average", all_rows);
   make_writable(engine, state.cols, "Adafactor: each column must have an average", matrices * width);
@@ -157,11 +181,25 @@ AdafactorState<DenseTensor> adafactor_update(const E& engine, const AdafactorSte
                            .clipping = {norm.data<float>(), step.max_norm, step.unscale},
                            .step = step};
   engine.launch("lathe::adafactor_rows", {matrices * groups, group_rows * width}, AdafactorRows{call});
-  engine.launch("lathe::adafactor_cols", {matrices * bands, groups * AdafactorCall::band + height},
-                AdafactorCols{call, bands});
+  const Extent by_bands{matrices * bands, groups * AdafactorCall::band + height};
+  if (is_shard && sizes.size() == 2) {
+    DenseTensor totals = zeros(engine, Element::f32, {width + 1});
+    engine.launch("lathe::adafactor_share", by_bands, AdafactorShare{call, totals.data<float>()});
+    totals = shard.sum_over_ranks(std::move(totals));
+    AdafactorCall whole = call;  // as one group
+    whole.group_sums = totals.data<float>();
+    whole.groups = 1;
+    whole.height = shard.whole.rows();
+    engine.launch("lathe::adafactor_cols", by_bands, AdafactorCols{whole, bands, whole.group_sums + width});
+  } else {
+    engine.launch("lathe::adafactor_cols", by_bands, AdafactorCols{call, bands, nullptr});
+  }
   engine.launch("lathe::adafactor_size", {all_rows, width}, AdafactorSize{call, squares.data<float>()});
-  const DenseTensor update_norm = root_of_sum(engine, squares);
-  const auto max_update_norm = static_cast<float>(step.max_rms * std::sqrt(static_cast<double>(elements)));
+  DenseTensor update_norm = root_of_sum(engine, squares);
+  if (is_shard)
+    update_norm = root_of_sum(engine, shard.sum_over_ranks(multiply_add(engine, update_norm, update_norm, {})));
+  const auto all_elements = static_cast<double>(is_shard ? shard.whole.elements() : elements);
+  const auto max_update_norm = static_cast<float>(step.max_rms * std::sqrt(all_elements));
   engine.launch("lathe::adafactor", {all_rows, 2 * width},
                 AdafactorMove{call, state.weight.data<float>(), update_norm.data<float>(), max_update_norm});
   return state;

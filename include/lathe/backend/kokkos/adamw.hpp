@@ -42,13 +42,16 @@ struct AdamWUpdate {
   LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
     if (call.clipping.skips_step()) return;
     const float clip = call.clipping.factor();
-    const std::uint32_t key = call.noise_key(row);
-    const Index at = row * flat_row;
-    lanes.each(flat_width(row, call.elements), [&](int i) {
+    // Rows are those of the whole parameter, so that an element's noise is the same in any shard.
+    const std::uint32_t key = call.noise_key(call.step.first / flat_row + row);
+    const Index lead = call.step.first % flat_row;
+    const int skipped = row == 0 ? static_cast<int>(lead) : 0;
+    const Index at = row * flat_row - lead + skipped;
+    lanes.each(flat_width(row, lead + call.elements) - skipped, [&](int i) {
       const float g = call.gradient[at + i] * clip;
       const float m = call.next_mean(float(mean[at + i]), g);
       const float v = call.next_variance(float(variance[at + i]), g);
-      const RoundingNoise noise = RoundingNoise::at(key, i);
+      const RoundingNoise noise = RoundingNoise::at(key, skipped + i);
       store_moment(mean[at + i], m, noise.mean);
       store_moment(variance[at + i], v, noise.variance);
       call.move_weight(at + i, m, v);
@@ -83,7 +86,7 @@ struct AdamWBlockUpdate {
     lanes.sync();
 
     const float per_mean = inverse(mean_scale), per_variance = inverse(variance_scale);
-    const std::uint32_t key = call.noise_key(block);
+    const std::uint32_t key = call.noise_key(call.step.first / moment_block + block);
     lanes.each(width, [&](int i) LATHE_INLINE_LAMBDA {  // too long for Clang to inline unasked
       const float m = mean_at(i), v = variance_at(i);
       const RoundingNoise noise = RoundingNoise::at(key, i);
@@ -111,7 +114,7 @@ AdamWState<DenseTensor> adamw_update(const E& engine, const AdamWStep& step, Ada
                        {norm.data<float>(), step.max_norm, step.unscale},
                        step};
   constexpr Index tensors_read = 4;
-  const Extent extent{flat_extent(elements).rows, tensors_read * flat_row};
+  const Extent extent{flat_extent(step.first % flat_row + elements).rows, tensors_read * flat_row};
 
   if (state.mean.element() == Element::u8) {
     const Index blocks = ceil_div(elements, moment_block);

@@ -7,6 +7,7 @@
 #include <lathe/backend/kokkos/attention.hpp>
 #include <lathe/backend/kokkos/block.hpp>
 #include <lathe/backend/kokkos/chosen_rows.hpp>
+#include <lathe/backend/kokkos/communicator.hpp>
 #include <lathe/backend/kokkos/elementwise.hpp>
 #include <lathe/backend/kokkos/gather.hpp>
 #include <lathe/backend/kokkos/gradient_norm.hpp>

@@ -14,10 +14,15 @@ class DenseTensor {
  public:
   DenseTensor() = default;
   DenseTensor(Arena& arena, Element element, const Shape& shape)
-      : memory_(arena.allocate(shape.elements() * bytes_of(element))), element_(element), shape_(shape) {}
+      : DenseTensor(arena, shape.elements() * bytes_of(element), element, shape) {}
 
   DenseTensor(Arena& arena, const QuantizedLayout& layout, const Shape& shape)
-      : memory_(arena.allocate(layout.bytes())), element_(Element::q4), shape_(shape) {}
+      : DenseTensor(arena, layout.bytes(), Element::q4, shape) {}
+
+  /// A q4 tensor whose layout will come with its bytes.
+  static DenseTensor of_bytes(Arena& arena, Index bytes, const Shape& shape) {
+    return {arena, bytes, Element::q4, shape};
+  }
 
   explicit operator bool() const { return memory_ != nullptr; }
   Element element() const { return element_; }
@@ -43,6 +48,9 @@ class DenseTensor {
   }
 
  private:
+  DenseTensor(Arena& arena, Index bytes, Element element, const Shape& shape)
+      : memory_(arena.allocate(bytes)), element_(element), shape_(shape) {}
+
   Arena::Memory memory_;
   Element element_ = Element::f32;
   Shape shape_;

@@ -28,19 +28,25 @@ inline std::string hash_text(std::string_view bytes) {
   return cat(std::hex, std::setfill('0'), std::setw(16), hash.high64, std::setw(16), hash.low64);
 }
 
-/// The hash of its pieces' hashes, so that threads share the work.
-inline std::string hash_file(const fs::path& path) {
+/// The bytes of the hashes of a file's pieces, or of one of `shares` runs of them.
+inline std::string piece_hashes(const fs::path& path, std::uint64_t share = 0, std::uint64_t shares = 1) {
   constexpr std::uint64_t piece_bytes = 1 << 20;
   const Descriptor file = Descriptor::for_reading(path);
   const std::uint64_t size = file.size().value_or(0);
-  std::vector<XXH128_hash_t> hashes(size / piece_bytes + 1);
+  const std::uint64_t pieces = size / piece_bytes + 1, first = pieces * share / shares;
+  std::vector<XXH128_hash_t> hashes(pieces * (share + 1) / shares - first);
   for_each_index_in_parallel(std::ssize(hashes), [&](std::uint64_t i) {
-    std::string piece(std::min(piece_bytes, size - i * piece_bytes), '\0');
-    file.read_at(i * piece_bytes, piece.data(), piece.size());
+    const std::uint64_t start = (first + i) * piece_bytes;
+    std::string piece(std::min(piece_bytes, size - start), '\0');
+    file.read_at(start, piece.data(), piece.size());
     hashes[i] = XXH3_128bits(piece.data(), piece.size());
   });
-  return hash_text({reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof(XXH128_hash_t)});
+  if (hashes.empty()) return "";
+  return {reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof(XXH128_hash_t)};
 }
+
+/// The hash of its pieces' hashes, so that threads and ranks can share the work.
+inline std::string hash_file(const fs::path& path) { return hash_text(piece_hashes(path)); }
 
 /// What changes when a file does. The time of change, unlike that of modification, cannot be set back.
 struct FileStamp {

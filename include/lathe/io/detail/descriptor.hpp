@@ -58,6 +58,13 @@ class Descriptor {
     return file;
   }
 
+  /// For writing into a file that is there.
+  static Descriptor for_updating(const std::filesystem::path& path, const std::filesystem::path& shown_as) {
+    Descriptor file(path, O_WRONLY, shown_as);
+    if (file.number_ < 0) throw Error(system_failure(shown_as, "write"));
+    return file;
+  }
+
   /// Makes the renames in a folder durable, where its file system can.
   static void sync_folder(const std::filesystem::path& path) {
     const Descriptor folder(path.empty() ? "." : path, O_RDONLY, path);

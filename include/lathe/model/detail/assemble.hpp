@@ -128,14 +128,40 @@ BaseWeights<B> prepare_base(const B& backend, const Network<B>& network, const N
 }
 
 template <Backend B>
-void start_network(const B& backend, const Network<B>& network, const ModelConfig& config, RandomKey random) {
+void start_network(const B& backend, const Network<B>& network, const ModelConfig& config, RandomKey random,
+                   Sharder<B>& sharder) {
   const StartRule rule = start_rule_of(config);
-  for (const auto& named : network.named_parameters()) start_randomly(backend, named, rule, random);
   const nn::Embedding<B>& input = *token_tables(network).front().table;
-  if (!input.padding) return;
-  const std::vector<float> zero_row(input.weight.shape().cols());
-  input.weight.set_value(
-      write_floats(backend, input.weight.take_value(), *input.padding * std::ssize(zero_row), zero_row));
+  for (const auto& named : network.named_parameters()) {
+    start_randomly(backend, named, rule, random);
+    if (named.parameter == input.weight && input.padding) {
+      const std::vector<float> zero_row(input.weight.shape().cols());
+      input.weight.set_value(
+          write_floats(backend, input.weight.take_value(), *input.padding * std::ssize(zero_row), zero_row));
+    }
+    sharder.cut(named.parameter);
+  }
+}
+
+/// Gives each weight its value: `own(i)` of this rank's shard alone where that will do, and otherwise
+/// `whole(i)`, which is cut before the next one loads.
+template <Backend B, class Own, class Whole>
+void fill_base(const B& backend, const Network<B>& network, const BaseWeights<B>& base, Sharder<B>& sharder,
+               const Own& own, const Whole& whole) {
+  const std::vector<NamedTable<B>> tables = token_tables(network);
+  for (std::size_t i = 0; i < base.plan.size(); ++i) {
+    const Parameter<B>& parameter = base.parameters[i];
+    if (is_loaded_as_stored(base.plan[i])) {
+      sharder.lay_out(parameter);
+      parameter.set_own_value(own(i));
+      continue;
+    }
+    whole(i);
+    for (const auto& [name, table] : tables) {
+      if (table->weight == parameter) start_trained_rows(backend, *table);
+    }
+    sharder.cut(parameter, base.plan[i].held.layout.bytes());
+  }
 }
 
 /// The files of a recipe, and what each of a bare network's weights is in them, once that is found sound.
@@ -156,40 +182,57 @@ struct CheckedWeights {
 /// Gives a bare network its values. `random` starts a new LoRA, or a model from scratch.
 template <Backend B>
 void load_network(const B& backend, const Network<B>& network, const NetworkRecipe& recipe, RandomKey random,
-                  const Log& log) {
-  if (recipe.from_scratch) return start_network(backend, network, recipe.config, random);
-  const auto [files, adapter, base] = CheckedWeights<B>(backend, network, recipe, log);
-  for (std::size_t i = 0; i < base.plan.size(); ++i) {
-    base.parameters[i].set_value(load_weight(backend, files, adapter, base.plan[i], recipe));
-    start_at_the_mean(backend, base.parameters[i], base.plan[i].slot.fresh_rows);
+                  const Log& log, const Mesh& mesh = {}) {
+  Sharder<B> sharder(backend, mesh);
+  if (recipe.from_scratch) {
+    start_network(backend, network, recipe.config, random, sharder);
+    return distribute(backend, mesh, sharder, network);
   }
-  for (const auto& [name, table] : token_tables(network)) start_trained_rows(backend, *table);
+  const CheckedWeights<B> checked(backend, network, recipe, log);
+  const BaseWeights<B>& base = checked.base;
+  const auto own = [&](std::size_t i) {
+    const Shape shape = base.parameters[i].own_shape();
+    return load_floats(backend, checked.files, base.plan[i].stored.tensor, base.plan[i].held.element, shape,
+                       shape.elements(), base.parameters[i].own_offset());
+  };
+  fill_base(backend, network, base, sharder, own, [&](std::size_t i) {
+    base.parameters[i].set_value(load_weight(backend, checked.files, checked.adapter, base.plan[i], recipe));
+    start_at_the_mean(backend, base.parameters[i], base.plan[i].slot.fresh_rows);
+  });
 
-  if (adapter) return load_adapter(backend, *adapter, network);
-  for (const LoraSite<B>& site : adapted_sites(network))
-    initialise_lora(backend, site, random.fork(site.name));
+  if (checked.adapter) {
+    load_adapter(backend, *checked.adapter, network);
+  } else {
+    for (const LoraSite<B>& site : adapted_sites(network))
+      initialise_lora(backend, site, random.fork(site.name));
+  }
+  distribute(backend, mesh, sharder, network);
 }
 
 /// The network that a load would give, with tensors of the same elements and sizes, for a back end that holds
 /// no values. The files' headers say how the weights are stored, or config.json if they are not downloaded.
 template <Backend B>
-Network<B> outline_network(const B& backend, const NetworkRecipe& recipe) {
+Network<B> outline_network(const B& backend, const NetworkRecipe& recipe, const Mesh& mesh = {}) {
   Network<B> network = bare_network<B>(recipe);
   std::optional<WeightFiles> files;
   if (!recipe.from_scratch && has_all_weights(recipe.folder)) files = WeightFiles::open_model(recipe.folder);
   const BaseWeights<B> base = prepare_base(backend, network, recipe, files);
-  for (std::size_t i = 0; i < base.plan.size(); ++i) {
+  Sharder<B> sharder(backend, mesh);
+  const auto own = [&](std::size_t i) {
+    return zeros(backend, base.plan[i].held.element, base.parameters[i].own_shape());
+  };
+  fill_base(backend, network, base, sharder, own, [&](std::size_t i) {
     const auto& [element, layout] = base.plan[i].held;
     const Shape shape = base.plan[i].shape();
     base.parameters[i].set_value(element == Element::q4
                                      ? upload_quantized(backend, shape, layout, std::span<const std::byte>())
                                      : zeros(backend, element, shape));
-  }
-  for (const auto& [name, table] : token_tables(network)) start_trained_rows(backend, *table);
+  });
   for (const LoraSite<B>& site : adapted_sites(network)) {
     for (const auto& [name, factor, aliases] : peft_factors(site))
       factor.set_value(zeros(backend, Element::f32, factor.shape()));
   }
+  distribute(backend, mesh, sharder, network);
   return network;
 }
 

@@ -10,6 +10,7 @@
 
 #include <lathe/io/safetensors.hpp>
 #include <lathe/model/detail/stored_tensor.hpp>
+#include <lathe/model/detail/tensor_file.hpp>
 #include <lathe/model/detail/weight_plan.hpp>
 #include <lathe/nn/reflect.hpp>
 
@@ -58,17 +59,17 @@ inline QuantizedBytes quantize_weight(const WeightFiles& files, const PlannedWei
 }
 
 /// Reads `tensor`, or else expands `packed`, into a tensor of floats, which may be taller than the `stored`
-/// elements fill.
+/// elements fill. They are those from `first` on.
 template <Backend B>
 typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const std::string& tensor,
                                Element element, const Shape& shape, Index stored,
-                               const QuantizedBytes* packed = nullptr) {
+                               Index first = 0, const QuantizedBytes* packed = nullptr) {
   auto value = zeros(backend, element, shape);
   for_each_piece(stored, [&](Index offset, std::span<float> piece) {
     if (packed != nullptr) {
-      packed->expand(offset, piece);
+      packed->expand(first + offset, piece);
     } else {
-      files.read(tensor, offset, piece);
+      files.read(tensor, first + offset, piece);
     }
     require_finite(files, tensor, piece);
     if (element == Element::f16 && !all_below(piece, fp16_overflow))
@@ -76,6 +77,13 @@ typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const
     value = write_floats(backend, std::move(value), offset, piece);
   });
   return value;
+}
+
+/// Whether it is floats that need no change, of which a rank can read just its shard.
+inline bool is_loaded_as_stored(const PlannedWeight& weight) {
+  const auto& [slot, stored, held] = weight;
+  return !stored.packed && held.element != Element::q4 && !slot.is_changed && slot.fresh_rows.empty() &&
+         slot.replacements.empty() && slot.added_rows == 0;
 }
 
 template <Backend B>
@@ -92,31 +100,21 @@ typename B::Tensor load_weight(const B& backend, const WeightFiles& files,
       stored.packed ? stored.packed->read(files) : quantize_weight(files, weight, *recipe.quantization);
   if (held.element != Element::q4)
     return load_floats(backend, files, stored.tensor, held.element, weight.shape(), weight.stored_elements(),
-                       &codes);
+                       0, &codes);
   return upload_quantized(backend, weight.shape(), held.layout, codes.bytes());
 }
 
 /// In fp32, so that no part of an update is rounded away.
 template <Backend B>
-void save_weights(const B& backend, const fs::path& file,
+void save_weights(const B& backend, const Mesh& mesh, const fs::path& file,
                   const std::vector<nn::NamedParameter<B>>& parameters) {
-  std::vector<TensorInfo> tensors;
-  for (const auto& named : parameters) {
-    const auto sizes = named.parameter.shape().sizes();
-    tensors.push_back({named.name, DType::f32, {sizes.begin(), sizes.end()}});
+  std::vector<HeldPart<typename B::Tensor>> parts;
+  parts.reserve(parameters.size());
+  for (const auto& [name, parameter, aliases] : parameters) {
+    parts.push_back({stored_as(name, Element::f32, parameter.shape()), parameter.own_value(),
+                     parameter.own_offset(), parameter.is_sharded()});
   }
-  SafetensorsWriter writer(file, std::move(tensors));
-  for (const auto& named : parameters) {
-    for_each_piece(named.parameter.shape().elements(), [&](Index offset, std::span<float> piece) {
-      read_floats(backend, named.parameter.value(), offset, piece);
-      if (!all_finite(piece)) {
-        throw Error(
-            cat(named.name, " holds NaN or infinity, so no model was saved; try a lower learning rate"));
-      }
-      writer.append(piece);
-    });
-  }
-  writer.commit();
+  write_tensor_file(backend, mesh, file, parts, ", so no model was saved; try a lower learning rate");
 }
 
 }  // namespace lathe::detail

@@ -23,9 +23,10 @@
 
 namespace lathe::detail {
 
+/// All ranks call `newest_sound` and `add`. Only the first may call what else changes the folder.
 class Checkpoints {
  public:
-  explicit Checkpoints(fs::path folder) : folder_(std::move(folder)) {}
+  explicit Checkpoints(fs::path folder, Ranks ranks = {}) : folder_(std::move(folder)), ranks_(std::move(ranks)) {}
 
   fs::path path_of(Index step) const { return folder_ / cat(prefix, step); }
 
@@ -46,10 +47,10 @@ class Checkpoints {
 
   /// The newest that is as it was written. Nothing if there are none at all.
   std::optional<Index> newest_sound(const Log& log) const {
-    const std::vector<Index> all = steps();
+    const auto all = found_by_first(ranks_, [&] { return Json(steps()); }).get<std::vector<Index>>();
     for (const Index step : all) {
       try {
-        verified_manifest(path_of(step));
+        verify(path_of(step), ranks_);
         return step;
       } catch (const NewerCheckpoint&) {
         throw;
@@ -66,15 +67,19 @@ class Checkpoints {
   void add(Index step, Json content, const std::function<void(const fs::path&)>& write) const {
     const fs::path staging = folder_ / staging_name;
     try {
-      remove_leftovers();
-      make_folder(staging);
+      ranks_.on_first([&] {
+        remove_leftovers();
+        make_folder(staging);
+      });
       write(staging);
-      content["files"] = file_checksums(staging);
-      write_manifest(staging, content);
-      rename_file(staging, path_of(step));
-      Descriptor::sync_folder(folder_);
+      content["files"] = file_checksums(staging, ranks_);
+      ranks_.on_first([&] {
+        write_manifest(staging, content);
+        rename_file(staging, path_of(step));
+        Descriptor::sync_folder(folder_);
+      });
     } catch (const std::runtime_error& failure) {
-      remove_leftovers();
+      if (ranks_.is_first()) remove_leftovers();
       const std::vector<Index> saved = steps();
       throw Error(cat(path_of(step).string(), " could not be saved: ", failure.what(),
                       saved.empty() ? "" : cat("; --resume goes on from ", path_of(saved.front()).string())));
@@ -148,6 +153,7 @@ class Checkpoints {
   static constexpr const char* removing_name = ".lathe-removing";
 
   fs::path folder_;
+  Ranks ranks_;
 };
 
 }  // namespace lathe::detail

@@ -76,7 +76,7 @@ class Differences {
                                                                   "skip_bad_rows",
                                                                   "device",
                                                                   "precision",
-                                                                  "parallel",
+                                                                  "parallel", "world_size", "fsdp_hybrid", "fsdp_group_size", "ddp_timeout",
                                                                   "threads",
                                                                   "attn_impl",
                                                                   "micro_batch_tokens",

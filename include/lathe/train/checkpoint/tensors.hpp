@@ -1,7 +1,7 @@
-// Moves a checkpoint's tensors between its files and the device: whole, by name, and a piece at a time.
+// Moves a checkpoint's tensors between its files and the device: by name, and a piece at a time. Each rank
+// reads and writes only what it holds.
 #pragma once
 
-#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -9,6 +9,7 @@
 
 #include <lathe/io/safetensors.hpp>
 #include <lathe/model/detail/stored_parameters.hpp>
+#include <lathe/model/detail/tensor_file.hpp>
 #include <lathe/optim/optimizer.hpp>
 #include <lathe/train/checkpoint/manifest.hpp>
 
@@ -17,34 +18,22 @@ namespace lathe::detail {
 inline constexpr const char* optimizer_file = "optimizer.safetensors";
 inline constexpr const char* update_counts_file = "optimizer.json";
 
-template <class Tensor>
-TensorInfo stored_as(std::string name, const Tensor& tensor) {
-  const Element element = tensor.element();
-  const Shape shape = tensor.shape();
-  return {std::move(name),
-          element == Element::u8     ? DType::u8
-          : element == Element::bf16 ? DType::bf16
-                                     : DType::f32,
-          {shape.sizes().begin(), shape.sizes().end()}};
-}
-
 /// In place, so that a resumed run takes no more memory than its plan says.
 template <Backend B>
-typename B::Tensor overwritten(const B& backend, typename B::Tensor tensor, const WeightFiles& files,
-                               const std::string& name) {
-  const TensorInfo wanted = stored_as(name, tensor);
-  const fs::path& file = files.path_of(name);
-  if (const TensorInfo& stored = *files.find(name);
+typename B::Tensor overwritten(const B& backend, HeldPart<typename B::Tensor> part, const WeightFiles& files) {
+  const TensorInfo& wanted = part.whole;
+  const fs::path& file = files.path_of(wanted.name);
+  if (const TensorInfo& stored = *files.find(wanted.name);
       stored.dtype != wanted.dtype || stored.shape != wanted.shape) {
-    throw InputError(cat(file.string(), ": tensor ", name, " is ", dtype_name(stored.dtype), " (",
+    throw InputError(cat(file.string(), ": tensor ", wanted.name, " is ", dtype_name(stored.dtype), " (",
                          join(stored.shape), "), but this run needs ", dtype_name(wanted.dtype), " (",
                          join(wanted.shape), ')'));
   }
-  for_each_piece(tensor.shape().elements(), [&](Index offset, std::span<float> piece) {
-    files.read(name, offset, piece);
-    tensor = write_floats(backend, std::move(tensor), offset, piece);
+  for_each_piece(part.tensor.shape().elements(), [&](Index offset, std::span<float> piece) {
+    files.read(wanted.name, part.offset + offset, piece);
+    part.tensor = write_floats(backend, std::move(part.tensor), offset, piece);
   });
-  return tensor;
+  return std::move(part.tensor);
 }
 
 /// And an adapter's frozen factors. The model's own frozen weights stay as they were loaded.
@@ -52,33 +41,31 @@ template <Backend B>
 void load_trained_weights(const B& backend, const fs::path& checkpoint, const Network<B>& network,
                           const NetworkRecipe& recipe) {
   const WeightFiles files = WeightFiles::open_file(checkpoint / weights_file_of(recipe));
-  for (const auto& named : stored_parameters(network, recipe)) {
-    if (named.parameter.trainable() || (recipe.lora && named.parameter.value().element() == Element::f32))
-      named.parameter.set_value(overwritten(backend, named.parameter.take_value(), files, named.name));
+  for (const auto& [name, parameter, aliases] : stored_parameters(network, recipe)) {
+    if (!parameter.trainable() && !(recipe.lora && parameter.own_value().element() == Element::f32)) continue;
+    parameter.set_own_value(overwritten(
+        backend,
+        {stored_as(name, Element::f32, parameter.shape()), parameter.take_own_value(), parameter.own_offset()},
+        files));
   }
 }
 
 template <Backend B>
-void save_optimizer(const B& backend, const fs::path& checkpoint, Optimizer<B>& optimizer) {
-  std::vector<TensorInfo> tensors;
+HeldPart<typename B::Tensor> held_part(const OptimizerSlot<B>& slot, const typename OptimizerSlot<B>::Part& part) {
+  return {stored_as(cat(slot.name, '.', part.name), part.tensor.element(), part.whole.value_or(part.tensor.shape())),
+          part.tensor, part.offset, part.whole.has_value()};
+}
+
+template <Backend B>
+void save_optimizer(const B& backend, const Mesh& mesh, const fs::path& checkpoint, Optimizer<B>& optimizer) {
+  std::vector<HeldPart<typename B::Tensor>> parts;
   Json updates = Json::object();
   for (const OptimizerSlot<B>& slot : optimizer.slots()) {
     updates[slot.name] = slot.updates;
-    for (const auto& part : slot.state)
-      tensors.push_back(stored_as(cat(slot.name, '.', part.name), part.tensor));
+    for (const auto& part : slot.state) parts.push_back(held_part(slot, part));
   }
-  SafetensorsWriter writer(checkpoint / optimizer_file, std::move(tensors));
-  for (const OptimizerSlot<B>& slot : optimizer.slots()) {
-    for (const auto& part : slot.state) {
-      for_each_piece(part.tensor.shape().elements(), [&](Index offset, std::span<float> piece) {
-        read_floats(backend, part.tensor, offset, piece);
-        if (!all_finite(piece)) throw Error(cat(slot.name, '.', part.name, " holds NaN or infinity"));
-        writer.append(piece);
-      });
-    }
-  }
-  writer.commit();
-  write_json(checkpoint / update_counts_file, {{"updates", std::move(updates)}});
+  write_tensor_file(backend, mesh, checkpoint / optimizer_file, parts, "");
+  mesh.all.on_first([&] { write_json(checkpoint / update_counts_file, {{"updates", std::move(updates)}}); });
 }
 
 template <Backend B>
@@ -93,8 +80,11 @@ void restore_optimizer(const B& backend, const fs::path& checkpoint, Optimizer<B
   }
   for (OptimizerSlot<B>& slot : slots) {
     slot.updates = updates.get<Index>(slot.name);
-    for (auto& part : slot.state)
-      part.tensor = overwritten(backend, std::move(part.tensor), files, cat(slot.name, '.', part.name));
+    for (auto& part : slot.state) {
+      auto held = held_part(slot, part);
+      part.tensor = {};
+      part.tensor = overwritten(backend, std::move(held), files);
+    }
   }
 }
 

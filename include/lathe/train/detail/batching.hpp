@@ -19,18 +19,20 @@ namespace lathe::detail {
 struct Batching {
   SamplerOptions sampler;
   Index evaluation_rows = 1;
+  int ranks = 1;
 
   Batching() = default;
 
   /// `max_length` is the one that the rows were cut to.
-  Batching(const TrainOptions& options, Index max_length)
+  Batching(const TrainOptions& options, Index max_length, int world_size = 1)
       : sampler{.batch_rows = options.per_device_train_batch_size,
-                .accumulation = options.gradient_accumulation_steps,
+                .accumulation = std::min(options.gradient_accumulation_steps, max_train_steps) * world_size,
                 .shuffle = options.shuffle,
                 .seed = options.seed,
                 .step_rows = options.global_batch_size,
                 .group_by_length = options.group_by_length},
-        evaluation_rows(evaluation_rows_for(options)) {
+        evaluation_rows(evaluation_rows_for(options)),
+        ranks(world_size) {
     if (packs_rows(options)) sampler.pack_tokens = options.packing_tokens.value_or(max_length);
   }
 
@@ -61,10 +63,10 @@ inline void describe_batches(const Examples& rows, const Sampler& sampler, const
     log(cat(rows.size(), " rows make ", sampler.epoch_size(), " packs of up to ", *options.pack_tokens,
             " tokens"));
   }
-  if (options.step_rows) {
-    const Index batch = std::min(options.batch_rows, sampler.step_size());
+  if (options.step_rows || batching.ranks > 1) {
+    const Index own = ceil_div(sampler.step_size(), batching.ranks), batch = std::min(options.batch_rows, own);
     log(cat("a step takes ", sampler.step_size(), ' ', item, ": batch size ", batch, ", accumulation ",
-            ceil_div(sampler.step_size(), batch)));
+            ceil_div(own, batch), batching.ranks > 1 ? cat(", on each of ", batching.ranks, " ranks") : ""));
   }
   if (parts_of(rows).size() < 2) return;
   const std::vector<double> laps = sampler.laps_per_epoch();

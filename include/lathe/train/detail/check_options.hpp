@@ -24,9 +24,9 @@ void require_option(std::string_view name, const Value& value, const Holds& hold
 }
 
 /// Derived from the global batch size, if there is one.
-inline Index accumulation_steps(const TrainOptions& options) {
+inline Index accumulation_steps(const TrainOptions& options, int ranks) {
   if (!options.global_batch_size) return options.gradient_accumulation_steps;
-  return (*options.global_batch_size - 1) / options.per_device_train_batch_size + 1;
+  return (*options.global_batch_size - 1) / ranks / options.per_device_train_batch_size + 1;
 }
 
 inline bool packs_rows(const TrainOptions& options) { return options.packing || options.packing_tokens; }
@@ -91,7 +91,7 @@ inline void require_nothing_to_evaluate(const TrainOptions& options) {
   }
 }
 
-inline void check(const TrainOptions& options) {
+inline void check(const TrainOptions& options, int ranks = 1) {
   const auto positive = [](std::string_view name, const auto& value) {
     require_option(name, value, [](double x) { return x > 0; }, "above 0");
   };
@@ -131,12 +131,14 @@ inline void check(const TrainOptions& options) {
   positive("per_device_eval_batch_size", options.per_device_eval_batch_size);
   positive("micro_batch_tokens", options.micro_batch_tokens);
   positive("max_memory", options.max_memory);
+  positive("fsdp_group_size", options.fsdp_group_size);
+  positive("ddp_timeout", options.ddp_timeout);
   check_parameter_rules(options.freeze, options.learning_rates);
   check_saving_and_stopping(options);
 
   if (options.gradient_accumulation_steps != 1 &&
-      options.gradient_accumulation_steps != accumulation_steps(options)) {
-    throw InputError(cat("global_batch_size makes ", accumulation_steps(options),
+      options.gradient_accumulation_steps != accumulation_steps(options, ranks)) {
+    throw InputError(cat("global_batch_size makes ", accumulation_steps(options, ranks),
                          " accumulation steps, but gradient_accumulation_steps is ",
                          options.gradient_accumulation_steps, "; give only one of them"));
   }

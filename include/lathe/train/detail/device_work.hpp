@@ -1,6 +1,7 @@
 // The part of a run that happens on a device: a step, an evaluation, and moving tensors to and from files.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <optional>
@@ -41,19 +42,40 @@ class FrozenForARun {
   std::vector<Parameter<B>> trainable_;
 };
 
-/// It borrows the model, the recipe, the rows, the options and the choices.
+struct RankEffort {
+  double seconds = 0, ended_at = 0, flops = 0, executed_flops = 0, peak_flops = 0;
+  Index tokens = 0, peak_memory_bytes = 0;
+};
+
+/// A step takes as long as its slowest rank, and its memory is that of the largest.
+inline void count_efforts(StepMetrics& step, const std::vector<RankEffort>& efforts) {
+  double peak_flops = 0;
+  for (const RankEffort& effort : efforts) {
+    step.seconds = std::max(step.seconds, effort.seconds);
+    step.peak_memory_bytes = std::max(step.peak_memory_bytes, effort.peak_memory_bytes);
+    step.tokens += effort.tokens;
+    step.flops += effort.flops;
+    step.executed_flops += effort.executed_flops;
+    peak_flops += effort.peak_flops;
+  }
+  step.mfu = step.flops / step.seconds / peak_flops;
+  step.timestamp = efforts.front().ended_at;
+}
+
+/// It borrows the model, the mesh, the recipe, the rows, the options and the choices.
 template <Backend B>
 class DeviceWork final : public Work {
  public:
-  DeviceWork(const Model<B>& model, const NetworkRecipe& recipe, const TokenizedRows& rows,
+  DeviceWork(const Model<B>& model, const Mesh& mesh, const NetworkRecipe& recipe, const TokenizedRows& rows,
              const TrainOptions& options, const Choices& choices, Schedule schedule, FlopRates rates)
       : model_(model),
+        mesh_(mesh),
         recipe_(recipe),
         rows_(rows),
         options_(options),
         choices_(choices),
         rates_(rates),
-        batching_(options, rows.max_length),
+        batching_(options, rows.max_length, mesh.all.size()),
         sampler_(rows.sampler.value()),
         schedule_(schedule),
         peak_rate_(peak_learning_rate(options, model.lora().has_value())),
@@ -78,7 +100,7 @@ class DeviceWork final : public Work {
 
   void save_tensors(const fs::path& checkpoint) override {
     model_.save(checkpoint);
-    save_optimizer(model_.backend(), checkpoint, optimizer_);
+    save_optimizer(model_.backend(), mesh_, checkpoint, optimizer_);
   }
   void load_weights(const fs::path& checkpoint) override {
     load_trained_weights(model_.backend(), checkpoint, model_.network(), recipe_);
@@ -96,11 +118,12 @@ class DeviceWork final : public Work {
   const char* overflow_advice() const override { return detail::overflow_advice(model_.backend()); }
 
  private:
-  bool is_interrupted() const { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(); }
+  bool is_interrupted() const { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(mesh_.all); }
   std::vector<Batch> batches_of(Index step) const;
   void judge(StepMetrics& step, LossScale& loss_scale) const;
 
   const Model<B>& model_;
+  const Mesh& mesh_;
   const NetworkRecipe& recipe_;
   const TokenizedRows& rows_;
   const TrainOptions& options_;
@@ -122,14 +145,16 @@ LossScale DeviceWork<B>::loss_scale_after(const LossScale& saved) const {
   if (model_.backend().element() != Element::f16) return {};
   if (saved.is_dynamic()) return saved;
   Index targets = 0;
-  for (const Batch& batch : batches_of(0)) targets += std::ssize(batch.target_ids);
+  for (const RowIds& item : sampler_.items(0)) {
+    for (const RowSize& row : sizes_of(rows_.trained, item)) targets += row.targets;
+  }
   return LossScale::dynamic(targets);
 }
 
 template <Backend B>
 std::vector<Batch> DeviceWork<B>::batches_of(Index step) const {
   const PassLimits limits = batching_.training_pass(choices_.micro_batch_tokens.value);
-  const RowIds rows = rows_of_step(sampler_, step);
+  const RowIds rows = rows_of_ranks(rows_.trained, sampler_, step, mesh_.all.size())[mesh_.all.rank()];
   std::vector<Batch> batches;
   for (const RowRun& pass : split_into_passes(sizes_of(rows_.trained, rows), limits))
     batches.push_back(collate(rows_.trained, pass.in(rows)));
@@ -161,15 +186,16 @@ StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
   step.grad_norm = values_of(backend, norm).front();
 
   profiled.reset();
-  step.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  RankEffort own{.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+                 .ended_at = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(),
+                 .executed_flops = backend.flops() - flops_before,
+                 .peak_flops = peak_flops_,
+                 .peak_memory_bytes = backend.peak_memory_bytes()};
   for (const Batch& batch : batches) {
-    step.tokens += std::ssize(batch.tokens);
-    step.flops += rates_.of(batch);
+    own.tokens += std::ssize(batch.tokens);
+    own.flops += rates_.of(batch);
   }
-  step.executed_flops = backend.flops() - flops_before;
-  step.mfu = step.flops / step.seconds / peak_flops_;
-  step.peak_memory_bytes = backend.peak_memory_bytes();
-  step.timestamp = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+  count_efforts(step, mesh_.all.all_gather(own));
   judge(step, loss_scale);
   return step;
 }

@@ -18,22 +18,31 @@ const char* overflow_advice(const B& backend) {
   return backend.element() == Element::f16 ? "; fp16 ends at 65504, so try --precision bf16" : "";
 }
 
-/// Nothing if `gives_up`, which it asks before each pass.
+/// The ranks take the passes in turn. Nothing if `gives_up`, which all ask before each round.
 template <Backend B>
 std::optional<Evaluation> evaluate_in_passes(const Model<B>& model, const Examples& examples,
                                              const TrainOptions& options, const Choices& choices,
                                              const std::function<bool()>& gives_up = {}) {
   const PassLimits limits{evaluation_rows_for(options), choices.micro_batch_tokens.value};
+  const Ranks& ranks = model.ranks();
   Evaluation all;
   for (Index first = 0; first < examples.size(); first += evaluation_group_rows) {
     const RowIds group = evaluation_group(examples, first);
-    for (const RowRun& pass : split_into_passes(sizes_of(examples, group), limits)) {
+    const std::vector<RowRun> passes = split_into_passes(sizes_of(examples, group), limits);
+    for (std::size_t round = 0; round < passes.size(); round += ranks.size()) {
       if (gives_up && gives_up()) return std::nullopt;
-      std::vector<Example> rows;
-      for (const Index row : pass.in(group)) rows.push_back(examples[row]);
-      const Evaluation part = evaluate(model.backend(), model.network(), rows, pass.count);
-      all.loss += part.loss * part.tokens;
-      all.tokens += part.tokens;
+      Evaluation own;
+      if (const std::size_t pass = round + ranks.rank(); pass < passes.size()) {
+        std::vector<Example> rows;
+        for (const Index row : passes[pass].in(group)) rows.push_back(examples[row]);
+        own = evaluate(model.backend(), model.network(), rows, passes[pass].count);
+      } else if (model.network().head().is_sharded()) {  // the others need its shards
+        evaluate(model.backend(), model.network(), std::vector{Example{{0, 0}, {0, 0}}}, 1);
+      }
+      for (const Evaluation& part : ranks.all_gather(own)) {
+        all.loss += part.loss * part.tokens;
+        all.tokens += part.tokens;
+      }
     }
   }
   if (!std::isfinite(all.loss)) {

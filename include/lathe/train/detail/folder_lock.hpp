@@ -31,6 +31,8 @@ class FolderLock {
   FolderLock& operator=(const FolderLock&) = delete;
   ~FolderLock() { ::unlink(path_.c_str()); }
 
+  static fs::path path_in(const fs::path& folder) { return folder / file_name; }
+
   static void require_free(const fs::path& folder) {
     if (std::error_code absent; fs::exists(folder / file_name, absent)) const FolderLock probe(folder);
   }

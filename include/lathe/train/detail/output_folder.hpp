@@ -8,6 +8,7 @@
 #include <string_view>
 #include <system_error>
 
+#include <lathe/backend/ranks/ranks.hpp>
 #include <lathe/core/error.hpp>
 #include <lathe/io/detail/model_files.hpp>
 #include <lathe/io/file.hpp>
@@ -63,20 +64,7 @@ inline bool holds_a_result(const fs::path& folder) {
   });
 }
 
-/// Has `write(staging folder)` make a whole result, and only then puts it in the place of an earlier one, of
-/// which nothing stays to be mixed with it. Other files in the folder are left alone.
-template <class Write>
-void replace_result(const fs::path& folder, const Write& write) {
-  const fs::path staging = folder / ".lathe-saving";
-  std::error_code ignored;
-  fs::remove_all(staging, ignored);
-  make_folder(staging);
-  try {
-    write(staging);
-  } catch (...) {
-    fs::remove_all(staging, ignored);
-    throw;
-  }
+inline void move_result(const fs::path& staging, const fs::path& folder) {
   try {
     using Names = fs::directory_iterator;
     std::set<fs::path> stale(Names(folder), Names{});
@@ -95,6 +83,37 @@ void replace_result(const fs::path& folder, const Write& write) {
     throw Error(cat(error.path1().string(), ": cannot move the result into place: ", error.code().message(),
                     "; what is left of it is in ", staging.string()));
   }
+}
+
+/// Every rank of a run writes its part of the same files.
+inline void require_shared(const fs::path& made_by_first, const Ranks& ranks) {
+  if (ranks.size() == 1) return;
+  ranks.on_each([&] {
+    look_again_at(made_by_first.parent_path());
+    if (has_entry(made_by_first)) return;
+    throw InputError(cat(made_by_first.parent_path().string(), ": is not the folder that rank 0 sees; ",
+                         "the output must be on a file system that all ranks share"));
+  });
+}
+
+/// Has `write(staging folder)` make a whole result, and only then puts it in the place of an earlier one, of
+/// which nothing stays to be mixed with it. Other files in the folder are left alone.
+template <class Write>
+void replace_result(const fs::path& folder, const Write& write, const Ranks& ranks = {}) {
+  const fs::path staging = folder / ".lathe-saving";
+  std::error_code ignored;
+  ranks.on_first([&] {
+    fs::remove_all(staging, ignored);
+    make_folder(staging);
+  });
+  try {
+    require_shared(staging, ranks);
+    write(staging);
+  } catch (...) {
+    if (ranks.is_first()) fs::remove_all(staging, ignored);
+    throw;
+  }
+  ranks.on_first([&] { move_result(staging, folder); });
 }
 
 }  // namespace lathe::detail

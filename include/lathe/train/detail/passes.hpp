@@ -22,12 +22,6 @@ inline RowSizes sizes_of(const Examples& examples, const RowIds& rows) {
   return sizes;
 }
 
-inline RowIds rows_of_step(const Sampler& sampler, Index step) {
-  RowIds rows;
-  for (const RowIds& batch : sampler.micro_batches(step)) rows.insert(rows.end(), batch.begin(), batch.end());
-  return rows;
-}
-
 /// An evaluation takes its rows in groups of this many, so that nothing grows with their number.
 inline constexpr Index evaluation_group_rows = 1 << 14;
 

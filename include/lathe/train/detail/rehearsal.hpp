@@ -1,6 +1,7 @@
 // Runs a model on the meta back end, to learn its memory and its FLOPs before anything is loaded.
 #pragma once
 
+#include <memory>
 #include <numeric>
 #include <span>
 #include <string>
@@ -34,7 +35,8 @@ inline Batch blank_batch(const RowSizes& sizes) {
 /// The tensors' share of an estimate. It takes the steps that TrainingLoop takes, in the same order.
 template <Backend Meta>
 MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& script, Recompute recompute) {
-  const Network<Meta> network = outline_network(meta, work.recipe);
+  const Mesh mesh(Ranks(std::make_shared<ImaginedTransport>(work.nodes)), work.shard_ranks);
+  const Network<Meta> network = outline_network(meta, work.recipe, mesh);
   const auto parameters =
       script.steps.empty() ? decltype(network.named_parameters()){} : network.named_parameters();
   if (!parameters.empty()) apply_freeze(parameters, work.freeze);
@@ -42,7 +44,7 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
 
   MemoryEstimate memory;
   for (const auto& slot : optimizer.slots()) {
-    memory.gradients += slot.parameter.shape().elements() * bytes_of(Element::f32);
+    memory.gradients += slot.parameter.own_shape().elements() * bytes_of(Element::f32);
     for (const auto& part : slot.state)
       memory.optimizer += part.tensor.shape().elements() * bytes_of(part.tensor.element());
   }
@@ -59,6 +61,24 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
   if (work.generation) rehearse_generation(meta, network, *work.generation);
   memory.activations = meta.peak_memory_bytes() - memory.peak_bytes();
   return memory;
+}
+
+/// Of one rank in a step of so many `passes`. Traffic does not depend on the rows, and is linear in the passes.
+template <Backend Meta>
+Traffic traffic_of(const Meta& meta, const Workload& work, Recompute recompute, Index passes) {
+  const auto transport = std::make_shared<ImaginedTransport>(work.nodes);
+  const Network<Meta> network = outline_network(meta, work.recipe, Mesh(Ranks(transport), work.shard_ranks));
+  apply_freeze(network.named_parameters(), work.freeze);
+  Optimizer<Meta> optimizer(meta, network.named_parameters(), update_rule({.optim = work.optim}));
+  const auto sent_in = [&](std::size_t count) {
+    transport->sent_bytes = transport->sent_off_the_node = 0;
+    const std::vector<Batch> batches(count, blank_batch({{2, 1}}));
+    optimizer.step(0, 1, accumulate_gradients(meta, network, batches, RandomKey(), {.recompute = recompute}));
+    return Traffic{transport->sent_bytes, transport->sent_off_the_node};
+  };
+  const Traffic one = sent_in(1), two = sent_in(2);
+  return {one.sent_bytes + (passes - 1) * (two.sent_bytes - one.sent_bytes),
+          one.between_machines + (passes - 1) * (two.between_machines - one.between_machines)};
 }
 
 /// The FLOPs that training needs, which are linear in a batch's tokens, targets and attention scores.

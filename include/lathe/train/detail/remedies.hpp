@@ -111,6 +111,10 @@ inline std::vector<std::string> find_remedies(const Workload& work, const FixedC
     if (auto remedy = attempt(cat(" --batch-size ", fewer.generation->prompts), fewer))
       remedies.push_back(*std::move(remedy));
   }
+  if (Workload sharded = work; std::ssize(work.nodes) > 1 && work.shard_ranks == 1) {
+    sharded.shard_ranks = static_cast<int>(work.nodes.size());
+    if (auto remedy = attempt(" --parallel fsdp", sharded)) remedies.push_back(*std::move(remedy));
+  }
   bool names_an_optimizer = false;  // those are tried with a lighter method only if none has fitted so far
   for (const auto& [flags, changed] : lighter_methods(work)) {
     std::optional<std::string> remedy = attempt(flags, changed);

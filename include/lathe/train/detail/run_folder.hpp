@@ -37,67 +37,83 @@ inline void require_room_for_run(const TrainOptions& options) {
   require_free_folder(folder, options.overwrite_output_dir || (options.resume && !has_others_metrics));
 }
 
-/// It borrows the options.
+/// It borrows the options. Every rank has one and makes the same calls, and the first keeps the books.
 class RunFolder {
  public:
   /// `inputs` identifies the model and the data, which takes time, so it is called only for a checkpoint.
   /// Nothing in the folder changes if the run is refused.
-  RunFolder(const TrainOptions& options, Json settings, std::function<Json()> inputs)
+  RunFolder(const TrainOptions& options, Json settings, std::function<Json()> inputs, const Ranks& ranks = {})
       : options_(options),
         settings_(std::move(settings)),
         identify_inputs_(std::move(inputs)),
-        lock_(made(options.output_dir)),
-        checkpoints_(options.output_dir) {
-    require_room_for_run(options);
-    const bool replaces_a_run = holds_a_result(options.output_dir) || !checkpoints_.steps().empty();
-    if (!options.resume) set_earlier_checkpoints_aside();
+        ranks_(ranks),
+        checkpoints_(options.output_dir, ranks) {
+    const fs::path& folder = options.output_dir;
+    ranks.on_first([&] {
+      make_folder(folder);
+      lock_.emplace(folder);
+      require_room_for_run(options);
+    });
+    require_shared(FolderLock::path_in(folder), ranks);
+    bool replaces_a_run = false;
+    ranks.on_first([&] {
+      replaces_a_run = holds_a_result(folder) || !checkpoints_.steps().empty();
+      if (!options.resume) set_earlier_checkpoints_aside();
+    });
     if (const std::optional<Index> step = checkpoints_.newest_sound(options.log)) resume(*step);
-    checkpoints_.remove_leftovers(/*with_files=*/true);
-    record_.emplace(options.output_dir, settings_,
-                    resumed_ ? std::optional(resumed_->steps_reported()) : std::nullopt,
-                    replaces_a_run && !resumed_);
+    ranks.on_first([&] {
+      checkpoints_.remove_leftovers(/*with_files=*/true);
+      record_.emplace(folder, settings_, resumed_ ? std::optional(resumed_->steps_reported()) : std::nullopt,
+                      replaces_a_run && !resumed_);
+    });
   }
 
   const std::optional<RunState>& resumed() const { return resumed_; }
-  const RunRecord& record() const { return *record_; }
-  const Checkpoints& checkpoints() const { return checkpoints_; }
+  fs::path checkpoint_of(Index step) const { return checkpoints_.path_of(step); }
+
+  void record(const StepMetrics& step) const {
+    if (record_) record_->append(step);
+  }
 
   /// `write_tensors(folder)` saves the model and the optimizer. False if the step had its checkpoint already,
   /// which then only gets the new state.
   bool save(const RunState& state, const std::function<void(const fs::path&)>& write_tensors) {
-    record_->sync();
+    if (record_) record_->sync();
     Json content{{"state", state_json(state)}, {"settings", settings_}, {"inputs", inputs()}};
     const fs::path path = checkpoints_.path_of(state.step);
-    const bool is_new = !has_entry(path);
-    if (is_new) {
-      checkpoints_.add(state.step, std::move(content), [&](const fs::path& staging) {
-        write_tensors(staging);
-        write_json(staging / settings_file, settings_);
+    if (ranks_.any(ranks_.is_first() && has_entry(path))) {
+      ranks_.on_first([&] {
+        content["files"] = read_manifest(path).get<Json>("files");
+        write_manifest(path, content);
       });
-    } else {
-      content["files"] = read_manifest(path).get<Json>("files");
-      write_manifest(path, content);
+      return false;
     }
-    return is_new;
+    checkpoints_.add(state.step, std::move(content), [&](const fs::path& staging) {
+      write_tensors(staging);
+      ranks_.on_first([&] { write_json(staging / settings_file, settings_); });
+    });
+    return true;
+  }
+
+  void remove(Index step) const {
+    ranks_.on_first([&] { checkpoints_.remove(step); });
   }
 
   void apply_limit(const RunState& state) const {
     if (!options_.save_total_limit) return;
-    checkpoints_.keep_only(*options_.save_total_limit,
-                           state.best ? std::optional(state.best->step) : std::nullopt);
+    ranks_.on_first([&] {
+      checkpoints_.keep_only(*options_.save_total_limit, state.best ? std::optional(state.best->step) : std::nullopt);
+    });
   }
 
   void result_is_saved(const std::optional<Json>& profile) const {
-    record_->result_is_saved(profile);
-    if (options_.overwrite_output_dir || resumed_) checkpoints_.remove_earlier();
+    ranks_.on_first([&] {
+      record_->result_is_saved(profile);
+      if (options_.overwrite_output_dir || resumed_) checkpoints_.remove_earlier();
+    });
   }
 
  private:
-  static fs::path made(const fs::path& folder) {
-    make_folder(folder);
-    return folder;
-  }
-
   const Json& inputs() {
     if (inputs_.is_null()) inputs_ = identify_inputs_();
     return inputs_;
@@ -125,13 +141,15 @@ class RunFolder {
     const Json saved = manifest.get<Json>("settings");
     require_the_same_run(path, saved, manifest.get<Json>("inputs"), step);
 
-    for (const Index later : checkpoints_.steps()) {
-      if (later > step) checkpoints_.set_aside(later, options_.log);
-    }
+    ranks_.on_first([&] {
+      for (const Index later : checkpoints_.steps()) {
+        if (later > step) checkpoints_.set_aside(later, options_.log);
+      }
+    });
     options_.log(cat("resuming from ", path.string()));
     for (const char* name :
-         {"device", "precision", "attn_impl", "micro_batch_tokens", "per_device_train_batch_size"}) {
-      if (const Json then = saved.value(name, Json()); then != settings_[name])
+         {"device", "precision", "attn_impl", "micro_batch_tokens", "per_device_train_batch_size", "parallel", "world_size"}) {
+      if (const Json then = saved.value(name, settings_[name]); then != settings_[name])
         options_.log(
             cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));
     }
@@ -157,7 +175,7 @@ class RunFolder {
 
   void forget_if_unsound(std::optional<BestCheckpoint>& best) const {
     try {
-      verified_manifest(checkpoints_.path_of(best->step));
+      verify(checkpoints_.path_of(best->step), ranks_);
     } catch (const Error& damage) {
       options_.log(cat("the best checkpoint so far is lost: ", damage.what()));
       best.reset();
@@ -167,7 +185,8 @@ class RunFolder {
   const TrainOptions& options_;
   Json settings_, inputs_;
   std::function<Json()> identify_inputs_;
-  FolderLock lock_;
+  Ranks ranks_;
+  std::optional<FolderLock> lock_;
   Checkpoints checkpoints_;
   std::optional<RunState> resumed_;
   std::optional<RunRecord> record_;

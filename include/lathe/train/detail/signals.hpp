@@ -11,13 +11,17 @@
 
 #include <unistd.h>
 
+#include <lathe/backend/ranks/ranks.hpp>
+
 namespace lathe::detail {
 
-/// A signal that the program handles or ignores is left to it.
+/// A signal that the program handles or ignores is left to it. With several ranks SIGUSR1 stands for SIGTERM,
+/// since mpirun passes that on, whereas it follows a SIGTERM with SIGKILL within a second.
 class DeferredSignals {
  public:
-  DeferredSignals() {
-    for (const int number : {SIGTERM, SIGINT}) {
+  explicit DeferredSignals(const Ranks& ranks = {}) {
+    for (const int number : {SIGTERM, SIGINT, SIGUSR1}) {
+      if (number == SIGUSR1 && ranks.size() == 1) continue;
       struct sigaction action{};
       if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler != SIG_DFL) continue;
       action.sa_handler = note;
@@ -32,7 +36,12 @@ class DeferredSignals {
     if (!taken_.empty() && pending_.exchange(0) != 0) std::signal(SIGPIPE, pipe_handler_);
   }
 
-  static bool any_is_pending() { return pending_ != 0; }
+  /// On any of the ranks, which then all have one.
+  static bool any_is_pending(const Ranks& ranks = {}) {
+    if (!ranks.any(pending_ != 0)) return false;
+    if (pending_ == 0) note(SIGTERM);
+    return true;
+  }
 
   /// Ends the process as the signal would have, if one came, so that a shell or a scheduler sees why.
   static void deliver() {
@@ -50,7 +59,7 @@ class DeferredSignals {
     timespec now{};
     ::clock_gettime(CLOCK_MONOTONIC, &now);
     const long long milliseconds = now.tv_sec * 1000LL + now.tv_nsec / 1'000'000;
-    if (int none = 0; pending_.compare_exchange_strong(none, number)) {
+    if (int none = 0; pending_.compare_exchange_strong(none, number == SIGUSR1 ? SIGTERM : number)) {
       pipe_handler_ = std::signal(SIGPIPE, SIG_IGN);  // the `tee` that reads the log got the signal too
       first_at_ = milliseconds;
       constexpr std::string_view notice = "\nsaving after this step; press Ctrl-C again to quit at once\n";

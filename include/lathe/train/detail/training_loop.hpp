@@ -46,9 +46,11 @@ struct RunOutline {
   Json settings;
   Index total_steps = 0, steps_per_epoch = 0;
   bool has_held_out_rows = false;
+  Ranks ranks{};
 };
 
 /// It borrows the work, the options and the folder, which is null for a run that writes nothing.
+/// Every rank runs it, and takes the same turns, since all that it decides by is agreed.
 class TrainingLoop {
  public:
   TrainingLoop(Work& work, const TrainOptions& options, RunOutline outline, RunFolder* folder,
@@ -62,8 +64,10 @@ class TrainingLoop {
   TrainResult run() {
     if (folder_ != nullptr && folder_->resumed()) resume(*folder_->resumed());
     state_.loss_scale = work_.loss_scale_after(state_.loss_scale);
+    const Ranks& ranks = outline_.ranks;
+    state_.run_id = ranks.all_gather(state_.run_id).front();
     const RunStart start{options_.output_dir,     outline_.settings,    state_.run_id,
-                         state_.steps_reported(), outline_.total_steps, options_.log};
+                         state_.steps_reported(), outline_.total_steps, options_.log, ranks.rank(), ranks.size()};
     for (const Callback& callback : callbacks_) callback.on_start(start);
 
     TrainResult result;
@@ -121,10 +125,12 @@ class TrainingLoop {
   }
 
   Control report(const StepMetrics& step) {
-    if (folder_ != nullptr) folder_->record().append(step);
+    if (folder_ != nullptr) folder_->record(step);
     state_.unreported.reset();
     Control control;
     for (const Callback& callback : callbacks_) callback.on_step(step, control);
+    for (const Control& theirs : outline_.ranks.all_gather(control))
+      control = {control.save || theirs.save, control.stop || theirs.stop};
     if (control.save && folder_ == nullptr)
       throw InputError("a callback can save only in a run with an output_dir");
     return control;
@@ -140,14 +146,14 @@ class TrainingLoop {
     if (is_best) beaten = std::exchange(state_.best, BestCheckpoint{step.step, *step.evaluation, !is_wanted});
     if (!is_wanted && !is_best) return;
     save();
-    if (beaten && beaten->is_extra) folder_->checkpoints().remove(beaten->step);
+    if (beaten && beaten->is_extra) folder_->remove(beaten->step);
     folder_->apply_limit(state_);
   }
 
   void save() {
     if (!folder_->save(state_, [&](const fs::path& staging) { work_.save_tensors(staging); })) return;
     for (const Callback& callback : callbacks_)
-      callback.on_save(folder_->checkpoints().path_of(state_.step), state_.step);
+      callback.on_save(folder_->checkpoint_of(state_.step), state_.step);
   }
 
   void save_for_a_signal() {
@@ -155,12 +161,12 @@ class TrainingLoop {
     save();
     folder_->apply_limit(state_);
     options_.log(cat("stopped after step ", state_.step, " of ", outline_.total_steps,
-                     "; --resume goes on from ", folder_->checkpoints().path_of(state_.step).string()));
+                     "; --resume goes on from ", folder_->checkpoint_of(state_.step).string()));
   }
 
   void resume(const RunState& saved) {
     state_ = saved;
-    const fs::path checkpoint = folder_->checkpoints().path_of(state_.step);
+    const fs::path checkpoint = folder_->checkpoint_of(state_.step);
     work_.load_weights(checkpoint);
     work_.load_optimizer(checkpoint);
     folder_->apply_limit(state_);
@@ -194,8 +200,8 @@ class TrainingLoop {
 
   void load_best(const BestCheckpoint& best, TrainResult& result) {
     if (best.step != state_.step) {
-      const fs::path checkpoint = folder_->checkpoints().path_of(best.step);
-      verified_manifest(checkpoint);
+      const fs::path checkpoint = folder_->checkpoint_of(best.step);
+      verify(checkpoint, outline_.ranks);
       work_.load_weights(checkpoint);
     }
     options_.log(cat("the result is the best model, that of step ", best.step));
@@ -216,7 +222,7 @@ class TrainingLoop {
     return options_.early_stopping_patience && state_.stale_evaluations >= *options_.early_stopping_patience;
   }
 
-  bool is_interrupted() const { return folder_ != nullptr && DeferredSignals::any_is_pending(); }
+  bool is_interrupted() const { return folder_ != nullptr && DeferredSignals::any_is_pending(outline_.ranks); }
 
   Work& work_;
   const TrainOptions& options_;

@@ -17,7 +17,7 @@
 #include <lathe/optim/optimizer_type.hpp>
 #include <lathe/train/detail/batching.hpp>
 #include <lathe/train/detail/check_options.hpp>
-#include <lathe/train/detail/passes.hpp>
+#include <lathe/train/detail/deal.hpp>
 #include <lathe/train/generate.hpp>
 
 namespace lathe::detail {
@@ -25,12 +25,14 @@ namespace lathe::detail {
 /// It trains if it has `steps`.
 struct Workload {
   NetworkRecipe recipe;
-  std::vector<RowSizes> steps{};      // those that may set the peak
+  std::vector<RowSizes> steps{};      // one rank's rows in those that may set the peak
   std::vector<RowSizes> evaluated{};  // likewise, in the groups that an evaluation takes
   Batching batching{};
   std::vector<std::string> freeze{};
   std::optional<GenerationLoad> generation{};
   OptimizerType optim = OptimizerType::adamw;
+  std::vector<int> nodes{0};  // of each rank
+  int shard_ranks = 1;
 };
 
 /// For rows that are too many to look at: as many of the longest row as any of `seen` has room for, with
@@ -48,20 +50,24 @@ inline RowSizes worst_case(const std::vector<RowSizes>& seen, const Examples& ex
 
 /// The run's first steps, which are all of a short one's. So a plan takes no longer for a large corpus.
 inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Sampler& sampler,
-                                           TrainOptions options) {
+                                           TrainOptions options, int ranks = 1) {
   options.log = log_nothing;
   const bool is_packed = packs_rows(options);
   const Index enough_rows =
       is_packed || options.group_by_length ? 1 << 13 : 1 << 16;  // those cost more to find
   const Index total_steps = schedule_for(options, sampler.steps_per_epoch()).total_steps;
   std::vector<RowSizes> steps;
-  for (Index rows = 0; std::ssize(steps) < total_steps && rows < enough_rows;
-       rows += std::ssize(steps.back()))
-    steps.push_back(sizes_of(examples, rows_of_step(sampler, std::ssize(steps))));
+  Index seen = 0;
+  for (Index rows = 0; seen < total_steps && rows < enough_rows; ++seen) {
+    for (const RowIds& own : rows_of_ranks(examples, sampler, seen, ranks)) {
+      if (!own.empty()) steps.push_back(sizes_of(examples, own));
+      rows += std::ssize(own);
+    }
+  }
   // Once every row has come, further shuffles bring little new.
-  const bool saw_every_row = std::ssize(steps) * std::ranges::min(sampler.laps_per_epoch()) >=
+  const bool saw_every_row = seen * std::ranges::min(sampler.laps_per_epoch()) >=
                              static_cast<double>(sampler.steps_per_epoch());
-  if (std::ssize(steps) < total_steps && !saw_every_row)
+  if (seen < total_steps && !saw_every_row)
     steps.push_back(worst_case(steps, examples, is_packed));
   release_pages(examples);
   return steps;

@@ -1,0 +1,188 @@
+// Collectives for memory that a transport can reach. Each piece goes straight from its owner to its user, and
+// one rank sums it in a kernel: the fewest bytes, no packing, and the same bits on every rank.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <lathe/backend/communicator.hpp>
+#include <lathe/backend/kokkos/engine.hpp>
+#include <lathe/backend/kokkos/transfer.hpp>
+
+namespace lathe::detail {
+
+/// out = factor · (own + the peers' parts) + addend. `out` may be `own` or `addend`.
+struct SumOfRanks {
+  float* out;
+  const float *own, *addend;
+  float* parts;  // (peers, count), which it overwrites
+  Index peers, count;
+  float factor;
+
+  template <class Lanes>
+  LATHE_KERNEL void operator()(Index row, const Lanes& lanes) const {
+    const Index at = row * flat_row, width = flat_width(row, count);
+    float* total = parts + at;
+    for (Index peer = 1; peer < peers; ++peer)
+      lanes.each(width, [&](int i) { total[i] += total[peer * count + i]; });
+    store_sum(lanes, out, addend, at, width, [&](int i) { return factor * (own[at + i] + total[i]); });
+  }
+};
+
+/// For two ranks or more.
+template <KernelEngine E>
+class DirectCommunicator {
+ public:
+  using Tensors = std::vector<DenseTensor>;
+
+  DirectCommunicator(E engine, Ranks ranks) : engine_(std::move(engine)), ranks_(std::move(ranks)) {}
+
+  const Ranks& ranks() const { return ranks_; }
+
+  DenseTensor own_shard(const DenseTensor& whole, const ShardLayout& layout) const {
+    const int rank = ranks_.rank();
+    DenseTensor shard(engine_.arena(), layout.is_quantized ? Element::u8 : whole.element(),
+                      layout.shape_on(rank));
+    copy(shard, 0, whole, layout.bounds[rank], layout.count(rank));
+    return shard;
+  }
+
+  Pending<DenseTensor> all_gather(const std::vector<ToGather<DenseTensor>>& shards) const {
+    Tensors wholes;
+    Exchange exchange;
+    for (const auto& [shard, layout, element] : shards) {
+      const DenseTensor& whole = wholes.emplace_back(
+          layout->is_quantized ? DenseTensor::of_bytes(engine_.arena(), layout->bounds.back(), layout->whole)
+                               : DenseTensor(engine_.arena(), element, layout->whole));
+      copy(whole, layout->bounds[ranks_.rank()], shard, 0, layout->count(ranks_.rank()));
+      share_pieces(exchange, whole, layout->bounds);
+    }
+    return {wholes, {waiting(start(std::move(exchange), wholes))}};
+  }
+
+  Pending<DenseTensor> reduce_scatter(std::vector<ToScatter<DenseTensor>> wholes, float factor) const {
+    Tensors parts, memory;
+    Exchange exchange;
+    for (const ToScatter<DenseTensor>& each : wholes) {
+      require_equal("reduce_scatter: a tensor must have its layout's size", each.layout->bounds.back(),
+                    each.whole.shape().elements());
+      parts.push_back(collect_pieces(exchange, each.whole, each.layout->bounds));
+      memory.insert(memory.end(), {each.whole, parts.back()});
+    }
+    auto sum = [*this, factor, wait = start(std::move(exchange), std::move(memory)), parts = std::move(parts),
+                all = std::make_shared<decltype(wholes)>(std::move(wholes))](Tensors& shards) {
+      wait();
+      for (std::size_t i = 0; i < parts.size(); ++i) {
+        auto [whole, layout, addend] = std::move((*all)[i]);
+        const bool adds = static_cast<bool>(addend);
+        const DenseTensor& shard = shards.emplace_back(
+            adds ? writable(engine_, std::move(addend)) : empty<float>(engine_, layout->shape_on(ranks_.rank())));
+        auto* out = shard.template data<float>();
+        add_up(out, whole.template data<float>() + layout->bounds[ranks_.rank()], adds ? out : nullptr, parts[i],
+               factor);
+      }
+    };
+    return {{}, {std::move(sum)}};
+  }
+
+  /// In place, where it can be. Laid end to end, the tensors are summed in equal shares by the ranks.
+  Pending<DenseTensor> all_reduce(Tensors tensors, float factor) const {
+    Index total = 0;
+    for (DenseTensor& x : tensors) {
+      x = writable(engine_, std::move(x));
+      total += x.shape().elements();
+    }
+    const Index share = round_up(ceil_div(total, ranks_.size()), 16);
+    std::vector<std::vector<Index>> bounds;
+    Tensors parts, memory = tensors;
+    Exchange exchange;
+    for (Index first = 0; const DenseTensor& x : tensors) {
+      bounds.emplace_back();
+      for (int rank = 0; rank <= ranks_.size(); ++rank)
+        bounds.back().push_back(std::clamp<Index>(rank * share - first, 0, x.shape().elements()));
+      first += x.shape().elements();
+      memory.push_back(parts.emplace_back(collect_pieces(exchange, x, bounds.back())));
+    }
+
+    const auto wait = std::make_shared<std::function<void()>>(start(std::move(exchange), std::move(memory)));
+    auto sum_and_share = [*this, factor, wait, parts = std::move(parts), bounds](Tensors& sums) {
+      (*wait)();
+      Exchange back;
+      for (std::size_t i = 0; i < sums.size(); ++i) {
+        float* own = sums[i].data<float>() + bounds[i][ranks_.rank()];
+        add_up(own, own, nullptr, parts[i], factor);
+        share_pieces(back, sums[i], bounds[i]);
+      }
+      *wait = start(std::move(back), sums);
+    };
+    return {std::move(tensors), {std::move(sum_and_share), waiting([wait] { (*wait)(); })}};
+  }
+
+ private:
+  static Pending<DenseTensor>::Stage waiting(std::function<void()> wait) {
+    return [wait = std::move(wait)](Tensors& /*tensors*/) { wait(); };
+  }
+
+  static Index unit_of(const DenseTensor& x) { return x.element() == Element::q4 ? 1 : bytes_of(x.element()); }
+
+  /// For `peer`: the piece of `x` that belongs to `owner`.
+  static Message piece(int peer, const DenseTensor& x, const std::vector<Index>& bounds, int owner) {
+    return {peer, x.bytes() + bounds[owner] * unit_of(x), (bounds[owner + 1] - bounds[owner]) * unit_of(x)};
+  }
+
+  /// Every rank gets each owner's piece of `x`, in its place.
+  void share_pieces(Exchange& exchange, const DenseTensor& x, const std::vector<Index>& bounds) const {
+    for (const int peer : ranks_.peers()) {
+      exchange.sends.push_back(piece(peer, x, bounds, ranks_.rank()));
+      exchange.receives.push_back(piece(peer, x, bounds, peer));
+    }
+  }
+
+  /// (peers, count): where this rank gets the others' versions of its piece of `x`.
+  DenseTensor collect_pieces(Exchange& exchange, const DenseTensor& x, const std::vector<Index>& bounds) const {
+    const Index count = bounds[ranks_.rank() + 1] - bounds[ranks_.rank()];
+    DenseTensor parts = empty<float>(engine_, {ranks_.size() - 1, count});
+    for (Index row = 0; const int peer : ranks_.peers()) {
+      exchange.sends.push_back(piece(peer, x, bounds, peer));
+      exchange.receives.push_back({peer, parts.bytes() + row++ * count * unit_of(parts), count * unit_of(parts)});
+    }
+    return parts;
+  }
+
+  void add_up(float* out, const float* own, const float* addend, const DenseTensor& parts, float factor) const {
+    engine_.launch("lathe::sum_of_ranks", flat_extent(parts.cols()),
+                   SumOfRanks{out, own, addend, parts.data<float>(), parts.rows(), parts.cols(), factor});
+  }
+
+  void copy(const DenseTensor& to, Index to_first, const DenseTensor& from, Index from_first, Index count) const {
+    if (unit_of(to) > 1) {
+      return with_float_scalar(to.element(), [&]<class To>(To) {
+        convert_into(engine_, to.data<To>() + to_first, from, from_first, count);
+      });
+    }
+    using Byte = std::uint8_t;
+    engine_.launch("lathe::convert", flat_extent(count),
+                   Convert<Byte, Byte>{reinterpret_cast<Byte*>(to.bytes()) + to_first,
+                                       reinterpret_cast<const Byte*>(from.bytes()) + from_first, count});
+  }
+
+  std::function<void()> start(Exchange exchange, Tensors memory) const {
+    exchange.memory = std::make_shared<Tensors>(std::move(memory));
+    return ranks_.start(std::move(exchange));
+  }
+
+  E engine_;
+  Ranks ranks_;
+};
+
+template <KernelEngine E>
+DirectCommunicator<E> communicator_for(const E& engine, const Ranks& ranks) {
+  return {engine, ranks};
+}
+
+}  // namespace lathe::detail
