@@ -25,16 +25,16 @@ inline float residual_divisor(const ModelConfig& init, Index layers) {
   return given == true ? std::sqrt(2 * static_cast<float>(layers)) : 1;
 }
 
-inline std::optional<Distribution> embedding_start(const ModelConfig& init) {
+inline std::optional<StartDistribution> embedding_start(const ModelConfig& init) {
   constexpr const char* key = "emb_init_uniform_lim";
-  if (init.has("emb_init_std")) return Distribution{init.not_negative("emb_init_std", 0)};
+  if (init.has("emb_init_std")) return StartDistribution{init.not_negative("emb_init_std", 0)};
   if (!init.has(key)) return {};
   const auto limits = init.get<Json>(key).is_array()
                           ? init.get<std::vector<float>>(key)
                           : std::vector{-init.get<float>(key), init.get<float>(key)};
   if (limits.size() != 2 || limits[0] > limits[1])
     init.refuse(key, "must be a bound, or a least and a greatest value");
-  return Distribution{(limits[1] - limits[0]) / (2 * std::numbers::sqrt3_v<float>),
+  return StartDistribution{(limits[1] - limits[0]) / (2 * std::numbers::sqrt3_v<float>),
                       (limits[0] + limits[1]) / 2, true};
 }
 
@@ -62,7 +62,7 @@ inline StartRule foundry_start(const ModelConfig& init, Index width, Index layer
         name.ends_with(".Wqkv.weight") ? head_size : shape.rows();  // it starts head by head
     const float fan = of_inputs * static_cast<float>(shape.cols()) + of_outputs * static_cast<float>(outputs);
     const bool ends_a_branch = name.ends_with(".out_proj.weight") || name.ends_with(".down_proj.weight");
-    return Distribution{gain / (fan > 0 ? std::sqrt(fan) : 1) / (ends_a_branch ? divisor : 1), 0,
+    return StartDistribution{gain / (fan > 0 ? std::sqrt(fan) : 1) / (ends_a_branch ? divisor : 1), 0,
                         scheme.ends_with("uniform_")};
   };
 }

@@ -18,14 +18,14 @@
 
 namespace lathe::detail {
 
-struct Distribution {
+struct StartDistribution {
   float deviation = 0;
   float mean = 0;
   bool is_uniform = false;  // or else normal
 };
 
 /// A family's distribution for each of its matrices. In every family, biases start at 0 and gains at 1.
-using StartRule = std::function<Distribution(const std::string& name, const Shape& shape)>;
+using StartRule = std::function<StartDistribution(const std::string& name, const Shape& shape)>;
 
 /// As transformers reads it: 0 stands for the default.
 inline float initializer_range(const ModelConfig& config) {
@@ -34,7 +34,7 @@ inline float initializer_range(const ModelConfig& config) {
 }
 
 inline StartRule all_normal(float deviation) {
-  return [deviation](const std::string&, const Shape&) { return Distribution{deviation}; };
+  return [deviation](const std::string&, const Shape&) { return StartDistribution{deviation}; };
 }
 
 /// Two values of mean 0 and variance 1, from one draw.
@@ -51,7 +51,7 @@ inline std::pair<float, float> standard_pair(std::uint64_t bits, bool is_uniform
 }
 
 /// The elements from `offset` on, which is even. Each depends on the key and its place alone.
-inline void draw(const Distribution& from, RandomKey key, Index offset, std::span<float> values) {
+inline void draw(const StartDistribution& from, RandomKey key, Index offset, std::span<float> values) {
   constexpr Index per_task = 1 << 12;
   const Index count = std::ssize(values);
   for_each_index_in_parallel(ceil_div(count, per_task), [&](Index task) {
@@ -67,9 +67,9 @@ template <Backend B>
 void start_randomly(const B& backend, const nn::NamedParameter<B>& named, const StartRule& rule,
                     RandomKey random) {
   const Shape& shape = named.parameter.shape();
-  const Distribution from = shape.sizes().size() > 1
+  const StartDistribution from = shape.sizes().size() > 1
                                 ? rule(named.name, shape)
-                                : Distribution{0, named.name.ends_with(".bias") ? 0.0F : 1};
+                                : StartDistribution{0, named.name.ends_with(".bias") ? 0.0F : 1};
   auto value = zeros(backend, Element::f32, shape);
   for_each_piece(shape.elements(), [&](Index offset, std::span<float> piece) {
     draw(from, random.fork(named.name), offset, piece);
