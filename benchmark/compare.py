@@ -6,6 +6,7 @@ parts (all by default):
   gpt2     GPT-2, every weight, against PyTorch
   gsm8k    LoRA on GSM8K chats, 8 rows a step, against PyTorch's padded batches
   scaling  two threads against two one-thread runs at once, and the serial share of a step
+  ranks    DDP and FSDP on two one-thread ranks, against two runs at once and PyTorch's DDP and FSDP2 on gloo
   plan     planned against measured peak memory, for each method and precision
   length   activation memory from 512 to 5,120 tokens in one row
   7b       QLoRA on Llama-2-7B's shape with random weights, which take 13 GB in the temporary folder

@@ -1,12 +1,15 @@
 """Trains with transformers, PEFT and PyTorch, as the other side of compare.py.
 
-It takes the flags of `lathe train`, and writes the same metrics.jsonl. OMP_NUM_THREADS sets its threads.
+It takes the flags of `lathe train`, and writes the same metrics.jsonl. OMP_NUM_THREADS sets its threads, unless
+--threads does.
 """
 
 import argparse
 import ctypes
 import json
+import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -30,8 +33,10 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(flag, required=True, type=int)
     for flag in ("--learning-rate", "--weight-decay", "--max-grad-norm"):
         parser.add_argument(flag, required=True, type=float)
-    for flag in ("--lora-r", "--lora-alpha"):
+    for flag in ("--lora-r", "--lora-alpha", "--threads"):
         parser.add_argument(flag, type=int)
+    parser.add_argument("--nproc", type=int, default=1)
+    parser.add_argument("--parallel", default="single", choices=["single", "ddp", "fsdp"])
     return parser.parse_args()
 
 
@@ -76,13 +81,34 @@ def collate(rows: list[dict[str, list[int]]]) -> dict[str, Any]:
     return batch
 
 
-def main() -> None:
-    options = parse_options()
-    if not hasattr(ctypes.CDLL(None), "tc_malloc"):
-        sys.exit("pytorch_peer: PyTorch is at its best only with tcmalloc: install libtcmalloc-minimal4")
+def distribute(model: Any, rank: int, options: argparse.Namespace, meeting_place: str) -> Any:
+    """On gloo, with each rank pinned to a core as lathe's are. Under FSDP2, bf16 weights travel as bf16."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
+    cpus = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cpus[rank :: options.nproc] or cpus)
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{meeting_place}/store", rank=rank, world_size=options.nproc)
+    if options.parallel == "ddp":
+        return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
+    mesh = init_device_mesh("cpu", (options.nproc,))
+    narrow = torch.bfloat16 if options.variant.startswith("bf16") else None
+    policy = MixedPrecisionPolicy(param_dtype=narrow, reduce_dtype=torch.float32)
+    blocks = [module for module in model.modules() if type(module).__name__ in model._no_split_modules]
+    for module in [*blocks, model]:
+        fully_shard(module, mesh=mesh, mp_policy=policy)
+    return model
+
+
+def train(rank: int, options: argparse.Namespace, meeting_place: str) -> None:
+    """With several ranks the rows must be of one length, since each rank's loss is its own mean."""
+    if options.threads:
+        torch.set_num_threads(options.threads)
     rows = [json.loads(line) for line in options.data.read_text().splitlines()]
     model = load_model(options)
+    if options.nproc > 1:
+        model = distribute(model, rank, options, meeting_place)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     optimizer = torch.optim.AdamW(
         parameters, lr=options.learning_rate, weight_decay=options.weight_decay, fused=True
@@ -90,12 +116,11 @@ def main() -> None:
     if options.variant.endswith("compiled"):  # for any length at once, so that only the first step compiles
         model = torch.compile(model, dynamic=len({len(row["input_ids"]) for row in rows}) > 1)
 
-    options.output_dir.mkdir()
-    size = options.per_device_train_batch_size
-    with (options.output_dir / "metrics.jsonl").open("w") as metrics:
+    size = options.per_device_train_batch_size * options.nproc
+    with (options.output_dir / "metrics.jsonl" if rank == 0 else Path(os.devnull)).open("w") as metrics:
         for step in range(options.max_steps):
             step_rows = rows[step * size : (step + 1) * size]
-            batch = collate(step_rows)
+            batch = collate(step_rows[rank :: options.nproc])
             start = time.perf_counter()
             with torch.autocast("cpu", dtype=torch.bfloat16, enabled=options.variant.startswith("bf16")):
                 loss = model(**batch, use_cache=False).loss
@@ -104,9 +129,24 @@ def main() -> None:
             optimizer.step()
             optimizer.zero_grad()
             seconds = time.perf_counter() - start
+            loss = loss.detach() / options.nproc
+            if options.nproc > 1:
+                torch.distributed.all_reduce(loss)
             tokens = sum(len(row["input_ids"]) for row in step_rows)
             line = {"step": step + 1, "loss": loss.item(), "tokens": tokens}
             print(json.dumps(line | {"tokens_per_second": tokens / seconds}), file=metrics, flush=True)
+
+
+def main() -> None:
+    options = parse_options()
+    if not hasattr(ctypes.CDLL(None), "tc_malloc"):
+        sys.exit("pytorch_peer: PyTorch is at its best only with tcmalloc: install libtcmalloc-minimal4")
+    options.output_dir.mkdir()
+    if options.nproc == 1:
+        train(0, options, "")
+        return
+    with tempfile.TemporaryDirectory() as meeting_place:
+        torch.multiprocessing.spawn(train, (options, meeting_place), nprocs=options.nproc)
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ BATCH_ROWS, ROW_TOKENS = 2, 512
 CHAT_ROWS = 8
 METHODS = ("full", "lora", "qlora")
 PRECISIONS = ("fp32", "bf16", "fp16")
+PARALLELISMS = ("ddp", "fsdp")
 SHORT_RUN_STEPS = 3
 BASE_LENGTH = 2  # a row whose activations take next to nothing
 LENGTHS = (512, 1024, 2048, 3072, 4096, 5120)
@@ -39,9 +40,9 @@ def training(model: str | Path, method: str, data: Path, rows: int, steps: int) 
     return Job("lathe", flags | RECIPE | PLAIN_LOOP | ({} if method == "full" else LORA))
 
 
-def on_random_rows(runner: Runner, model: str, method: str) -> Job:
+def on_random_rows(runner: Runner, model: str, method: str, world_size: int = 1) -> Job:
     steps = runner.options.steps
-    data = write_random_rows(runner.scratch / "rows.jsonl", steps * BATCH_ROWS, ROW_TOKENS)
+    data = write_random_rows(runner.scratch / "rows.jsonl", steps * BATCH_ROWS * world_size, ROW_TOKENS)
     return training(model, method, data, BATCH_ROWS, steps)
 
 
@@ -124,20 +125,39 @@ def gsm8k(runner: Runner) -> None:
     against_pytorch(runner, training(SMOLLM2, "lora", data, CHAT_ROWS, steps))
 
 
-def scaling(runner: Runner) -> None:
-    """Two independent runs at once show what two cores can give, with their shared cache and memory."""
+def two_cores() -> tuple[int, ...]:
     cores = tuple(machine.physical_cores()[:2])
     if len(cores) < 2:
         raise UnavailableError("it needs two cores")
-    job = on_random_rows(runner, SMOLLM2, "lora")
-    together = replace(job.changed("two threads", threads=2), cpus=cores)
-    apart = [
+    return cores
+
+
+def on_each_core(job: Job) -> list[Job]:
+    """Two independent runs at once show what two cores can give, with their shared cache and memory."""
+    return [
         replace(job.changed(side, threads=1), cpus=(core,))
-        for side, core in zip(("first of two runs", "second of two runs"), cores, strict=True)
+        for side, core in zip(("first of two runs", "second of two runs"), two_cores(), strict=True)
     ]
+
+
+def scaling(runner: Runner) -> None:
+    job = on_random_rows(runner, SMOLLM2, "lora")
+    together, apart = replace(job.changed("two threads", threads=2), cpus=two_cores()), on_each_core(job)
     runner.train(together.changed("profiled", profile=True, max_steps=SHORT_RUN_STEPS))
     for number in range(runner.options.rounds):
         for jobs in [[together], apart][:: -1 if number % 2 else 1]:
+            runner.train(*jobs)
+
+
+def ranks(runner: Runner) -> None:
+    """With every weight trained, so that the most is sent. Each rank has the rows of an independent run."""
+    job = on_random_rows(runner, SMOLLM2, "full", world_size=2)
+    for number in range(runner.options.rounds):
+        turns = [on_each_core(job)]
+        for name in PARALLELISMS:
+            ours = replace(job.changed(name, nproc=2, parallel=name, threads=1), cpus=two_cores())
+            turns += [[ours], *([replace(peer, cpus=ours.cpus)] for peer in peers(runner, ours, f"pytorch {name}"))]
+        for jobs in turns[:: -1 if number % 2 else 1]:
             runner.train(*jobs)
 
 
@@ -198,6 +218,7 @@ PARTS: dict[str, Callable[[Runner], None]] = {
     "gpt2": gpt2,
     "gsm8k": gsm8k,
     "scaling": scaling,
+    "ranks": ranks,
     "plan": plan,
     "length": length,
     "7b": llama2_7b,

@@ -165,6 +165,24 @@ def scaling_table(runs: Runs) -> str:
     return table("Scaling of SmolLM2-135M with LoRA", header, [row] if together else [])
 
 
+RANK_CASES = tuple(
+    Case(name.upper(), "ranks", 1.3, ours=name, theirs=f"pytorch {name}") for name in parts.PARALLELISMS
+)
+
+
+def ranks_table(runs: Runs) -> str:
+    apart = [runs.where(part="ranks", side=f"{which} of two runs") for which in ("first", "second")]
+    rows = []
+    for case, target in zip(RANK_CASES, ("90%", "82%"), strict=True):
+        ours, theirs = case.sides(runs)
+        row = [case.title, f"{speed_cell(ours)}, {ours.variant}", " + ".join(map(speed_cell, apart))]
+        row += [cell(ours.speed / sum(side.speed for side in apart), ".1%"), target]
+        row += [f"{speed_cell(theirs)}, {theirs.variant}", cell(ours.speed / theirs.speed, ".2f", "×")]
+        rows += [[*row, f"{case.speed_target}×"]] if ours else []
+    header = "Two ranks | Tokens/s | Two runs at once | Share | Target | PyTorch on gloo | Speed | Target"
+    return table("SmolLM2-135M, every weight, one thread on each rank", header, rows)
+
+
 def plan_cells(runs: Runs) -> list[str]:
     planned = runs.median("planned_bytes") / 2**30
     return [cell(planned, ".3f"), cell(runs.gib, ".3f"), cell(planned / runs.gib - 1, "+.1%")]
@@ -227,9 +245,10 @@ def quality_table(runs: Runs) -> str:
 def disagreements(runs: Runs) -> list[str]:
     """Speeds can be compared only if the two sides compute the same loss."""
     found = []
-    for case, ours, theirs in compared(runs):
+    for case in (*PYTORCH_CASES, *RANK_CASES):
+        ours, theirs = case.sides(runs)
         losses = ours.median("first_loss"), theirs.median("first_loss")
-        is_exact = case.ours == "lathe" and ours.variant == "fp32" and theirs.variant.startswith("fp32")
+        is_exact = case.ours != "qlora" and ours.variant == "fp32" and theirs.variant.startswith("fp32")
         tolerance = EXACT_LOSS_TOLERANCE if is_exact else ROUNDED_LOSS_TOLERANCE * losses[1]
         if abs(losses[0] - losses[1]) > tolerance:
             found.append(f"**{case.title}: the sides do different work.** Their first losses are {losses}.")
@@ -254,6 +273,7 @@ def markdown(runs: Runs) -> str:
         narrow_table,
         gemm_table,
         scaling_table,
+        ranks_table,
         plan_table,
         length_table,
         llama2_table,

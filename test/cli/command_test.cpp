@@ -10,6 +10,7 @@
 #include "cli/data.hpp"
 #include "cli/export.hpp"
 #include "cli/generation.hpp"
+#include "cli/ranks.hpp"
 #include "cli/recipes.hpp"
 #include "cli/report.hpp"
 #include "cli/settings.hpp"

@@ -85,6 +85,10 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   global_norm(engine, {});
   adamw_update(engine, {}, {}, t, t);  // with moments of every element
   adafactor_update(engine, {}, {}, t, t);
+  const auto communicator = communicator_for(engine, Ranks());
+  communicator.all_gather({});
+  communicator.all_reduce({}, 1);
+  communicator.reduce_scatter({}, 1);
 }
 
 template void call_every_op(const CompileOnlyEngine<float>&, const DenseTensor&);
