@@ -89,7 +89,9 @@ def distribute(model: Any, rank: int, options: argparse.Namespace, meeting_place
     cpus = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cpus[rank :: options.nproc] or cpus)
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-    torch.distributed.init_process_group("gloo", f"file://{meeting_place}/store", rank=rank, world_size=options.nproc)
+    torch.distributed.init_process_group(
+        "gloo", f"file://{meeting_place}/store", rank=rank, world_size=options.nproc
+    )
     if options.parallel == "ddp":
         return torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     mesh = init_device_mesh("cpu", (options.nproc,))

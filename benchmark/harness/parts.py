@@ -156,7 +156,10 @@ def ranks(runner: Runner) -> None:
         turns = [on_each_core(job)]
         for name in PARALLELISMS:
             ours = replace(job.changed(name, nproc=2, parallel=name, threads=1), cpus=two_cores())
-            turns += [[ours], *([replace(peer, cpus=ours.cpus)] for peer in peers(runner, ours, f"pytorch {name}"))]
+            turns += [
+                [ours],
+                *([replace(peer, cpus=ours.cpus)] for peer in peers(runner, ours, f"pytorch {name}")),
+            ]
         for jobs in turns[:: -1 if number % 2 else 1]:
             runner.train(*jobs)
 

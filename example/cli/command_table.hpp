@@ -156,9 +156,9 @@ class CommandTable {
     begin("eval", "Print a model's loss and perplexity on some rows", eval);
     add_model();
     add_data_files();
-    add_from(request_.options,
-             {"tokenizer", "chat_template", "add_tokens", "attn_impl", "max_length", "train_on",
-              "skip_bad_rows", "cache_dir", "fsdp_hybrid", "fsdp_group_size", "ddp_timeout", "micro_batch_tokens", "max_memory"});
+    add_from(request_.options, {"tokenizer", "chat_template", "add_tokens", "attn_impl", "max_length",
+                                "train_on", "skip_bad_rows", "cache_dir", "fsdp_hybrid", "fsdp_group_size",
+                                "ddp_timeout", "micro_batch_tokens", "max_memory"});
     add("per_device_eval_batch_size", request_.options.per_device_eval_batch_size,
         "The most rows in one pass (default: 8)");
     add("json", request_.json, "Print one JSON object");

@@ -23,7 +23,8 @@ namespace {
 lathe::Planner planner_for(const Request& request) {
   if (!request.world_size && !request.nproc) return lathe::Planner(request.options, request.policies);
   const int per_node = request.nproc.value_or(1);
-  return {lathe::ImaginedJob{request.world_size.value_or(per_node), per_node}, request.options, request.policies};
+  return {lathe::ImaginedJob{request.world_size.value_or(per_node), per_node}, request.options,
+          request.policies};
 }
 
 lathe::Plan plan_training(const Request& request, const lathe::Planner& planner) {

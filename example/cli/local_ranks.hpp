@@ -1,14 +1,18 @@
 // `--nproc`: runs this same command on several ranks of this machine, through mpirun, and waits for them.
 #pragma once
 
+#include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
 #include <iostream>
+#include <memory>
 #include <string>
 #include <system_error>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -28,7 +32,8 @@ namespace cli {
 inline bool must_start_ranks(int nproc) {
   constexpr int most_ranks = 1024;
   if (nproc < 1 || nproc > most_ranks)
-    throw lathe::InputError("nproc must be from 1 to " + std::to_string(most_ranks) + ", got " + std::to_string(nproc));
+    throw lathe::InputError("nproc must be from 1 to " + std::to_string(most_ranks) + ", got " +
+                            std::to_string(nproc));
   const int launched = lathe::launched_ranks();
   if (launched > 1 && launched != nproc) {
     throw lathe::InputError("nproc is " + std::to_string(nproc) + ", but a launcher has started " +
@@ -42,33 +47,56 @@ inline bool must_start_ranks(int nproc) {
 /// As variables, which the user's own override and which another MPI ignores. The ranks pin themselves, and
 /// talk through shared memory alone.
 inline void prepare_for_mpirun() {
-  using Setting = std::pair<const char*, const char*>;
-  for (const auto& [name, value] : {Setting{"LATHE_PIN_RANKS", "1"},
-                                    Setting{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
-                                    Setting{"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
-                                    Setting{"OMPI_MCA_hwloc_base_binding_policy", "none"},
-                                    Setting{"PRTE_MCA_hwloc_default_binding_policy", "none"},
-                                    Setting{"OMPI_MCA_pml", "ob1"},
-                                    Setting{"OMPI_MCA_btl", "self,vader"},
-                                    Setting{"OMPI_MCA_oob_tcp_if_include", "lo"},
-                                    Setting{"HWLOC_COMPONENTS", "-gl"}})
+  using Variable = std::pair<const char*, const char*>;
+  for (const auto& [name, value] :
+       {Variable{"LATHE_PIN_RANKS", "1"}, Variable{"OMPI_ALLOW_RUN_AS_ROOT", "1"},
+        Variable{"OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"},
+        Variable{"OMPI_MCA_hwloc_base_binding_policy", "none"},
+        Variable{"PRTE_MCA_hwloc_default_binding_policy", "none"}, Variable{"OMPI_MCA_pml", "ob1"},
+        Variable{"OMPI_MCA_btl", "self,vader"}, Variable{"OMPI_MCA_oob_tcp_if_include", "lo"},
+        Variable{"HWLOC_COMPONENTS", "-gl"}})
     setenv(name, value, /*overwrite=*/0);
 }
 
+/// Passes on what the ranks say. mpirun's own boxes of advice come last, and only if lathe has not explained
+/// the job's end itself, as when a rank was killed.
+inline void relay_messages(int pipe) {
+  const std::unique_ptr<FILE, int (*)(FILE*)> messages(fdopen(pipe, "r"), std::fclose);
+  std::string line, advice;
+  bool is_in_a_box = false, is_explained = false;
+  for (int letter = 0; messages && (letter = std::fgetc(messages.get())) != EOF;) {
+    line += static_cast<char>(letter);
+    if (letter != '\n') continue;
+    const bool is_an_edge = line.starts_with(std::string(70, '-'));
+    const bool explains = line.starts_with("lathe: ") || line.starts_with("stopped ");
+    is_explained |= explains;
+    if (is_an_edge || (is_in_a_box && !explains) || line.find(": Forwarding signal") != std::string::npos) {
+      advice += line;
+    } else {
+      std::cerr << line;
+    }
+    is_in_a_box ^= is_an_edge;
+    line.clear();
+  }
+  std::cerr << line << (is_explained ? "" : advice);
+}
+
 /// In a session of its own, since a Ctrl-C that reached it would kill the ranks before they could save.
-[[noreturn]] inline void become_mpirun(std::vector<std::string> words, const sigset_t& mask) {
+[[noreturn]] inline void become_mpirun(std::vector<std::string> words, const sigset_t& mask, int messages) {
   setsid();
 #ifdef __linux__
   prctl(PR_SET_PDEATHSIG, SIGTERM);
 #endif
   sigprocmask(SIG_SETMASK, &mask, nullptr);
   dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+  dup2(messages, STDERR_FILENO);
   std::vector<char*> pointers;
   pointers.reserve(words.size() + 1);
   for (std::string& word : words) pointers.push_back(word.data());
   pointers.push_back(nullptr);
   execv(pointers.front(), pointers.data());
-  std::cerr << "lathe: cannot run " << words.front() << ": " << std::generic_category().message(errno) << '\n';
+  std::cerr << "lathe: cannot run " << words.front() << ": " << std::generic_category().message(errno)
+            << '\n';
   std::_Exit(1);
 }
 
@@ -106,9 +134,13 @@ inline int run_on_local_ranks(int nproc, const std::vector<std::string>& command
   for (const int number : {SIGTERM, SIGINT, SIGUSR1, SIGCHLD}) sigaddset(&watched, number);
   std::signal(SIGCHLD, SIG_DFL);
   sigprocmask(SIG_BLOCK, &watched, &earlier);
-  const pid_t mpirun = fork();
+  std::array<int, 2> messages{};
+  const pid_t mpirun = pipe(messages.data()) == 0 ? fork() : -1;
   if (mpirun < 0) throw lathe::Error("cannot start mpirun: " + std::generic_category().message(errno));
-  if (mpirun == 0) become_mpirun(std::move(words), earlier);
+  if (mpirun == 0) become_mpirun(std::move(words), earlier, messages[1]);
+  close(messages[1]);
+  std::signal(SIGPIPE, SIG_IGN);  // the `tee` that reads the log may end first
+  const std::jthread relay(relay_messages, messages[0]);
   return watch_mpirun(mpirun, watched);
 }
 

@@ -37,7 +37,8 @@ inline lathe::Json plan_json(const lathe::Plan& plan) {
   add_choice(json, "parallel", plan.parallel);
   json["world_size"] = plan.world_size;
   json["shard_ranks"] = plan.shard_ranks;
-  json["traffic"] = {{"sent_bytes", plan.traffic.sent_bytes}, {"between_machines", plan.traffic.between_machines}};
+  json["traffic"] = {{"sent_bytes", plan.traffic.sent_bytes},
+                     {"between_machines", plan.traffic.between_machines}};
   add_choice(json, "micro_batch_tokens", plan.micro_batch_tokens);
   const auto& [recompute, reason] = plan.recompute;
   add_choice<std::string_view>(json, "recompute",

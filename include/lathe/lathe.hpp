@@ -14,7 +14,7 @@
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LATHE_DETAIL_INSTANTIATE(keywords, D, P)                                                       \
-  keywords class lathe::detail::BasicTrainer<lathe::BackendFor<D, P>>; \
+  keywords class lathe::detail::BasicTrainer<lathe::BackendFor<D, P>>;                                 \
   keywords class lathe::Model<lathe::BackendFor<D, P>>;                                                \
   keywords auto lathe::accumulate_gradients(const BackendFor<D, P>&, const Network<BackendFor<D, P>>&, \
                                             std::span<const Batch>, RandomKey, const GradientOptions&) \

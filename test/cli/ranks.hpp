@@ -16,7 +16,8 @@ TEST_F(Command, SeveralRanksUnderSingleAreRefused) {
   for (const std::string& words : {train + "--parallel single", std::string("devices")}) {
     const Outcome outcome = run(words, LATHE_COMMAND, "SLURM_STEP_NUM_TASKS=2 ASAN_OPTIONS=detect_leaks=0");
     EXPECT_EQ(outcome.status, 2);
-    EXPECT_THAT(outcome.err, testing::AnyOf(HasSubstr("srun started 2 ranks"), HasSubstr("without a launcher")));
+    EXPECT_THAT(outcome.err,
+                testing::AnyOf(HasSubstr("srun started 2 ranks"), HasSubstr("without a launcher")));
     EXPECT_FALSE(fs::exists(here / "out"));
   }
 }
@@ -28,7 +29,9 @@ TEST_F(Command, AProgramForOneRankLinksNoMpiAndRefusesALauncher) {
 }
 
 TEST_F(Command, PlansForRanksThatItDoesNotStart) {
-  const Json plan = Json::parse(succeed("plan --model model --data rows.jsonl --world-size 64 --nproc 8 --fsdp-hybrid --max-memory 1GB --json").out);
+  const Json plan = Json::parse(succeed("plan --model model --data rows.jsonl --world-size 64 --nproc 8 "
+                                        "--fsdp-hybrid --max-memory 1GB --json")
+                                    .out);
   EXPECT_EQ(plan["parallel"], "fsdp");
   EXPECT_EQ(plan["world_size"], 64);
   EXPECT_EQ(plan["shard_ranks"], 8);
@@ -45,8 +48,9 @@ class OnRanks : public Resumable {
   }
 
   const std::string mpirun = LATHE_MPIEXEC;
-  const std::string on_this_machine = "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 "
-                                      "--mca btl self,vader --mca oob_tcp_if_include lo -x HWLOC_COMPONENTS=-gl ";
+  const std::string on_this_machine =
+      "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 "
+      "--mca btl self,vader --mca oob_tcp_if_include lo -x HWLOC_COMPONENTS=-gl ";
   const std::string endless = "--global-batch-size 5 --lr-scheduler-type constant --max-steps 100000 ";
 
   void expect_losses_of_unbroken() const {
@@ -55,7 +59,8 @@ class OnRanks : public Resumable {
     for (std::size_t i = 0; i < want.size(); ++i) {
       EXPECT_EQ(got[i]["tokens"], want[i]["tokens"]);
       for (const char* key : {"loss", "grad_norm"})
-        EXPECT_NEAR(got[i][key], want[i][key], (i == 0 ? 1e-5 : 1e-3) * want[i][key].get<double>()) << key << i;
+        EXPECT_NEAR(got[i][key], want[i][key], (i == 0 ? 1e-5 : 1e-3) * want[i][key].get<double>())
+            << key << i;
     }
   }
 
@@ -74,7 +79,9 @@ class OnRanks : public Resumable {
 };
 
 TEST_F(OnRanks, ACheckpointOfThreeResumesOnTwoAndOnOne) {
-  const std::string flags = "--global-batch-size 5 --dropout 0.1 --learning-rate 1e-3 --lr-scheduler-type constant --resume --max-steps ";
+  const std::string flags =
+      "--global-batch-size 5 --dropout 0.1 --learning-rate 1e-3 --lr-scheduler-type constant --resume "
+      "--max-steps ";
   finish_in("unbroken", flags + "9");
   const Outcome first = finish_in("out", flags + "3 --nproc 3 --parallel fsdp");
   EXPECT_EQ(first.out, "saved the model in out\n");
@@ -86,7 +93,8 @@ TEST_F(OnRanks, ACheckpointOfThreeResumesOnTwoAndOnOne) {
 
 TEST_F(OnRanks, FiveRowsCountOnceAnEpochOnMoreRanksThanRows) {
   write_questions("five.jsonl", 5);
-  for (const std::string flags : {"--parallel ddp --max-length 64", "--parallel fsdp --max-length 128 --packing"}) {
+  for (const std::string flags :
+       {"--parallel ddp --max-length 64", "--parallel fsdp --max-length 128 --packing"}) {
     fs::remove_all(here / "out");
     finish_in("out", "--data five.jsonl --num-train-epochs 2 --nproc 8 " + flags);
     Index tokens = 0;
@@ -98,7 +106,8 @@ TEST_F(OnRanks, FiveRowsCountOnceAnEpochOnMoreRanksThanRows) {
 }
 
 TEST_F(OnRanks, EvalAndGenerateAnswerOnce) {
-  const std::string generate = "generate --model model --precision fp32 --prompt Oak --max-new-tokens 5 --temperature 1";
+  const std::string generate =
+      "generate --model model --precision fp32 --prompt Oak --max-new-tokens 5 --temperature 1";
   const std::string alone = succeed(generate).out;
   EXPECT_EQ(succeed(generate + " --nproc 2 --parallel fsdp").out, alone);
   const std::string eval = "eval --model model --data rows.jsonl --precision fp32 --json";
@@ -106,11 +115,18 @@ TEST_F(OnRanks, EvalAndGenerateAnswerOnce) {
   EXPECT_NEAR(Json::parse(succeed(eval + " --nproc 3").out)["loss"], loss, 1e-5 * loss);
 }
 
+TEST_F(OnRanks, ARefusalIsOneLine) {
+  expect_refusal(train + "--nproc 2 --parallel single", {"2 ranks", "use ddp or fsdp"});
+  expect_refusal(train + "--nproc 2 --fsdp-group-size 3", {"must divide"});
+  expect_refusal(train + "--nproc 0", {"nproc must be from 1"});
+}
+
 TEST_F(OnRanks, ASignalSavesOnAll) {
   Background job(in_background(endless + "--nproc 2 --parallel fsdp"));
   ASSERT_TRUE(job.runs_until([&] { return metrics_lines() >= 2; }));
   job.end_with(SIGTERM);
-  EXPECT_THAT(names_in("out", "checkpoint-"), testing::ElementsAre("checkpoint-" + std::to_string(metrics_lines())));
+  EXPECT_THAT(names_in("out", "checkpoint-"),
+              testing::ElementsAre("checkpoint-" + std::to_string(metrics_lines())));
 }
 
 TEST_F(OnRanks, AKilledRankEndsTheJobAndLeavesAWholeCheckpoint) {
@@ -127,7 +143,8 @@ TEST_F(OnRanks, AKilledRankEndsTheJobAndLeavesAWholeCheckpoint) {
   EXPECT_EQ(process_of_rank(0), 0);
 
   const std::string steps = "--max-steps " + std::to_string(metrics_lines() + 1);
-  EXPECT_THAT(finish_in("out", endless + flags + steps).err, testing::AllOf(HasSubstr("resuming"), Not(HasSubstr("damaged"))));
+  EXPECT_THAT(finish_in("out", endless + flags + steps).err,
+              testing::AllOf(HasSubstr("resuming"), Not(HasSubstr("damaged"))));
 }
 
 TEST_F(OnRanks, BadDataOnOneRankIsReportedOnceWithItsNumber) {
@@ -144,7 +161,8 @@ TEST_F(OnRanks, ASaveThatOneRankMissesEndsTheJob) {
                                          std::pair{"throws", "rank 1 ended while others waited"},
                                          std::pair{"sleeps", "waited 4 s for rank 1"}}) {
     const auto start = Clock::now();
-    const Outcome outcome = run(detail::cat(on_this_machine, "-n 3 '", LATHE_ONE_STAYS_AWAY, "' model out ", instead), mpirun);
+    const Outcome outcome =
+        run(detail::cat(on_this_machine, "-n 3 '", LATHE_ONE_STAYS_AWAY, "' model out ", instead), mpirun);
     EXPECT_NE(outcome.status, 0);
     EXPECT_THAT(outcome.err, HasSubstr(message));
     EXPECT_LT(Clock::now() - start, std::chrono::seconds(60));
@@ -157,8 +175,9 @@ TEST_F(OnRanks, ARunCrossesTwoNetworkNamespaces) {
     GTEST_SKIP() << "this system gives its user no network namespaces, or has no `ip`";
   const std::string flags = "--global-batch-size 5 --learning-rate 1e-3 --max-steps 6 ";
   finish_in("unbroken", flags);
-  const Outcome outcome = run(detail::cat(mpirun, " '", LATHE_COMMAND, "' train ", small, flags, "--fsdp-hybrid --output-dir out"),
-                              fixture("../parallel/two-machines"));
+  const Outcome outcome = run(
+      detail::cat(mpirun, " '", LATHE_COMMAND, "' train ", small, flags, "--fsdp-hybrid --output-dir out"),
+      fixture("../parallel/two-machines"));
   ASSERT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr("2 to each copy of the model"));
   expect_losses_of_unbroken();

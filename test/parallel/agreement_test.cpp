@@ -58,13 +58,14 @@ TEST(AsSingle, WithFrozenLowerLayers) {
 TEST(AsSingle, FromScratch) { expect_as_single({.options = {.from_scratch = true}}); }
 
 TEST(AsSingle, WithLoraThinnerThanTheRanksAreMany) {
-  expect_as_single({.method = Lora{.rank = 1, .dropout = 0.1}, .options = {.optim = OptimizerType::adafactor}});
+  expect_as_single(
+      {.method = Lora{.rank = 1, .dropout = 0.1}, .options = {.optim = OptimizerType::adafactor}});
 }
 
 TEST(AsSingle, WithLoraOnTheTables) {
-  expect_as_single({"llama-untied", Lora{.rank = 4,
-                                         .targets = {"embed_tokens", "lm_head", "v_proj"},
-                                         .modules_to_save = {"norm"}}});
+  expect_as_single(
+      {"llama-untied",
+       Lora{.rank = 4, .targets = {"embed_tokens", "lm_head", "v_proj"}, .modules_to_save = {"norm"}}});
 }
 
 TEST(AsSingle, WithNewTokensBesideLora) {
@@ -108,7 +109,8 @@ TYPED_TEST(EachParallelism, EvaluationDoesNotDependOnTheBatchSize) {
 template <class Model>
 Values after_a_step(const Model& model, const std::function<void()>& backward) {
   // So large an epsilon makes the update proportional to the gradient.
-  Optimizer optimizer(model.backend(), model.network().named_parameters(), AdamW{.epsilon = 1, .max_grad_norm = 0});
+  Optimizer optimizer(model.backend(), model.network().named_parameters(),
+                      AdamW{.epsilon = 1, .max_grad_norm = 0});
   backward();
   optimizer.step(1);
   return whole_weights(model);
@@ -117,12 +119,15 @@ Values after_a_step(const Model& model, const std::function<void()>& backward) {
 TYPED_TEST(EachParallelism, ARankMayHaveNoTargets) {
   const auto alone = CpuTrainer(quiet()).load(tiny_model("llama"));
   const std::vector<Batch> batches{this->batch_of({0, 1}), this->batch_of({2})};
-  const Values want = after_a_step(alone, [&] { accumulate_gradients(alone.backend(), alone.network(), batches, RandomKey()); });
+  const Values want = after_a_step(
+      alone, [&] { accumulate_gradients(alone.backend(), alone.network(), batches, RandomKey()); });
 
   const std::vector<Example> unlabelled{{{5, 6, 7}, {ignored_label, ignored_label, ignored_label}}};
-  const std::vector<Batch> own = world().rank() == 1 ? batches : std::vector{collate(unlabelled, std::vector<Index>{0})};
+  const std::vector<Batch> own =
+      world().rank() == 1 ? batches : std::vector{collate(unlabelled, std::vector<Index>{0})};
   const auto& many = this->model;
-  const Values got = after_a_step(many, [&] { accumulate_gradients(many.backend(), many.network(), own, RandomKey()); });
+  const Values got =
+      after_a_step(many, [&] { accumulate_gradients(many.backend(), many.network(), own, RandomKey()); });
   EXPECT_LE(relative_error(got, want), 1e-5);
 }
 
@@ -132,7 +137,8 @@ TYPED_TEST(EachParallelism, ALoopWithItsOwnObjectiveNeedsNoChange) {
     return after_a_step(trained, [&] {
       for (int twice = 0; twice < 2; ++twice) {
         Pass pass(trained.backend(), batch, {.training = true});
-        pass.backward(ops::scale(pass, ops::activate(pass, Activation::tanh, trained.network().forward(pass)), 0.01F));
+        pass.backward(
+            ops::scale(pass, ops::activate(pass, Activation::tanh, trained.network().forward(pass)), 0.01F));
       }
     });
   };
@@ -167,13 +173,15 @@ TEST(Fsdp, HoldsItsShareAndAtMostTwoBlocks) {
   const TempDir scratch;
   const auto model = trainer.load(altered_copy(scratch, "llama", {{"num_hidden_layers", 48}}));
   Index whole = 0;
-  for (const auto& named : model.network().named_parameters()) whole += 4 * named.parameter.shape().elements();
+  for (const auto& named : model.network().named_parameters())
+    whole += 4 * named.parameter.shape().elements();
 
   Optimizer optimizer(model.backend(), model.network().named_parameters());
   const std::vector<Batch> batches(2, collate(uneven_examples(), std::vector<Index>{1}));
   for (int step = 0; step < 2; ++step) {
     const GradientOptions options{.recompute = Recompute::blocks};
-    optimizer.step(1e-3, 1, accumulate_gradients(model.backend(), model.network(), batches, RandomKey(), options));
+    optimizer.step(1e-3, 1,
+                   accumulate_gradients(model.backend(), model.network(), batches, RandomKey(), options));
   }
   // Weight, gradient and two moments. On 4 ranks that is 30% of them.
   EXPECT_LE(model.backend().arena().peak_bytes(), 4 * whole * 1.2 / world().size() + 2.0 * whole / 48);
@@ -186,7 +194,8 @@ TEST(Collectives, SumAndGatherTensorsOfAnySize) {
   detail::ShardPlanner planner(ranks.size());
   std::mt19937 random(6);
   for (int round = 0; round < 20; ++round) {
-    const Shape shape{1 + static_cast<Index>(random() % 70), 1 + static_cast<Index>(random() % (round == 0 ? 90000 : 900))};
+    const Shape shape{1 + static_cast<Index>(random() % 70),
+                      1 + static_cast<Index>(random() % (round == 0 ? 90000 : 900))};
     std::vector<float> own(shape.elements()), want(own.size());
     for (std::size_t i = 0; i < own.size(); ++i) {
       own[i] = static_cast<float>(i % 101 + ranks.rank());
@@ -195,8 +204,10 @@ TEST(Collectives, SumAndGatherTensorsOfAnySize) {
     const auto x = tensor_from(backend, shape, own);
     const auto layout = std::make_shared<const detail::ShardLayout>(planner.floats(shape));
     const auto shard = communicator.reduce_scatter({{x, layout}}, 0.5F).get().front();
-    EXPECT_TRUE(values_of(backend, communicator.all_gather({{shard, layout, Element::f32}}).get().front()) == want);
-    for (const auto& sum : communicator.all_reduce({x, x, x}, 0.5F).get()) EXPECT_TRUE(values_of(backend, sum) == want);
+    EXPECT_TRUE(values_of(backend, communicator.all_gather({{shard, layout, Element::f32}}).get().front()) ==
+                want);
+    for (const auto& sum : communicator.all_reduce({x, x, x}, 0.5F).get())
+      EXPECT_TRUE(values_of(backend, sum) == want);
     EXPECT_TRUE(values_of(backend, x) == own);
   }
 }

@@ -64,7 +64,8 @@ Values whole_weights(const Model& model) {
   for (const auto& named : model.network().named_parameters()) {
     const auto& parameter = named.parameter;
     if (parameter.trainable())
-      values[named.name] = values_of(model.backend(), parameter.is_sharded() ? parameter.take_value() : parameter.value());
+      values[named.name] =
+          values_of(model.backend(), parameter.is_sharded() ? parameter.take_value() : parameter.value());
   }
   return values;
 }

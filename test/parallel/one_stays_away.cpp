@@ -12,7 +12,8 @@ int main(int argc, char** argv) try {
   if (argc != 4) throw lathe::InputError("usage: one_stays_away MODEL FOLDER returns|sleeps|throws");
   const std::string_view instead = argv[3];
   const lathe::Runtime runtime(argc, argv);
-  const lathe::Trainer<lathe::Cpu, lathe::fp32, lathe::FSDP> trainer({.ddp_timeout = instead == "sleeps" ? 4.0 : 600});
+  const lathe::Trainer<lathe::Cpu, lathe::fp32, lathe::FSDP> trainer(
+      {.ddp_timeout = instead == "sleeps" ? 4.0 : 600});
   const auto model = trainer.load(argv[1]);
   if (trainer.rank() != 1) model.save(argv[2]);
   if (instead == "sleeps") std::this_thread::sleep_for(std::chrono::minutes(10));

@@ -55,7 +55,8 @@ TEST(Checkpoints, ResumeUnderAnotherParallelismWithEveryOptimizer) {
 }
 
 TEST(Checkpoints, OfAnAdapterResumeToo) {
-  const Scenario scenario{.method = Lora{.rank = 2, .quantization = Quantization::nf4}, .options = {.add_tokens = {"<oak>"}}};
+  const Scenario scenario{.method = Lora{.rank = 2, .quantization = Quantization::nf4},
+                          .options = {.add_tokens = {"<oak>"}}};
   expect_resumption<FSDP, DDP>(scenario);
   expect_resumption<DDP, FSDP>(scenario);
 }
@@ -110,7 +111,8 @@ TEST(Failure, WhileTensorsAreOnTheirWayEndsTheWaiting) {
   const auto model = trainer.load(tiny_model("llama"));
   std::vector<Example> rows = uneven_examples();
   if (world().rank() == 1) rows[0].input_ids[0] = 1 << 20;
-  const std::vector<Batch> batches{collate(rows, std::vector<Index>{1}), collate(rows, std::vector<Index>{0})};
+  const std::vector<Batch> batches{collate(rows, std::vector<Index>{1}),
+                                   collate(rows, std::vector<Index>{0})};
   const auto step = [&] { accumulate_gradients(model.backend(), model.network(), batches, RandomKey()); };
   EXPECT_THAT([&] { world().together(step); }, refuses_with("a token id must be", "(on rank 1)"));
 }
@@ -120,7 +122,8 @@ TEST(Failure, OtherDataOnOneRankIsNamed) {
   auto model = trainer.load(tiny_model("llama"));
   std::vector<Example> rows = uneven_examples();
   if (world().rank() == 1) ++rows[2].input_ids[0];
-  EXPECT_THAT([&] { trainer.fit(model, Dataset::from_examples(rows)); }, refuses_with("rank 1 has other tokens"));
+  EXPECT_THAT([&] { trainer.fit(model, Dataset::from_examples(rows)); },
+              refuses_with("rank 1 has other tokens"));
 }
 
 }  // namespace

@@ -29,13 +29,18 @@ TEST(Launcher, IsKnownByItsVariables) {
   EXPECT_THAT(launch_with({}), ElementsAre(1, 1, 0));
   EXPECT_THAT(launch_with({{"SLURM_NTASKS", "8"}, {"SLURM_PROCID", "0"}}), ElementsAre(1, 1, 0));
   EXPECT_THAT(launch_with({{"OMPI_COMM_WORLD_SIZE", "many"}}), ElementsAre(1, 1, 0));
-  EXPECT_THAT(launch_with({{"PMI_SIZE", "6"}, {"MPI_LOCALNRANKS", "3"}, {"MPI_LOCALRANKID", "2"}}), ElementsAre(6, 3, 2));
-  std::map<std::string, std::string> step{{"SLURM_STEP_NUM_TASKS", "11"}, {"SLURM_STEP_TASKS_PER_NODE", "4(x2),3"},
-                                          {"SLURM_NODEID", "1"}, {"SLURM_LOCALID", "2"}};
+  EXPECT_THAT(launch_with({{"PMI_SIZE", "6"}, {"MPI_LOCALNRANKS", "3"}, {"MPI_LOCALRANKID", "2"}}),
+              ElementsAre(6, 3, 2));
+  std::map<std::string, std::string> step{{"SLURM_STEP_NUM_TASKS", "11"},
+                                          {"SLURM_STEP_TASKS_PER_NODE", "4(x2),3"},
+                                          {"SLURM_NODEID", "1"},
+                                          {"SLURM_LOCALID", "2"}};
   EXPECT_THAT(launch_with(step), ElementsAre(11, 4, 2));
   step["SLURM_NODEID"] = "2";
   EXPECT_THAT(launch_with(step), ElementsAre(11, 3, 2));
-  step.insert({{"OMPI_COMM_WORLD_SIZE", "22"}, {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"}, {"OMPI_COMM_WORLD_LOCAL_RANK", "1"}});
+  step.insert({{"OMPI_COMM_WORLD_SIZE", "22"},
+               {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"},
+               {"OMPI_COMM_WORLD_LOCAL_RANK", "1"}});
   EXPECT_THAT(launch_with(step), ElementsAre(22, 2, 1));
 }
 
@@ -93,24 +98,31 @@ TEST(Mesh, KeepsAGroupOnOneMachineHoweverTheRanksAreNumbered) {
   EXPECT_THAT(mesh.replicas.nodes(), ElementsAre(0, 1));
 }
 
-Plan plan_for(ImaginedJob job, const std::string& parallelism, TrainOptions options = {}, const Method& method = {}) {
+Plan plan_for(ImaginedJob job, const std::string& parallelism, TrainOptions options = {},
+              const Method& method = {}) {
   options.per_device_train_batch_size = 1;
   options.from_scratch = std::holds_alternative<std::monostate>(method);
   const TempDir scratch;
-  const std::string model = options.from_scratch ? altered_copy(scratch, "llama-untied", {{"hidden_size", 512}, {"intermediate_size", 2048}, {"num_hidden_layers", 16}})
-                                                 : tiny_model("llama");
-  return Planner(job, quiet(options), {.precision = "fp32", .parallelism = parallelism}).training(model, method, uneven_rows());
+  const std::string model =
+      options.from_scratch
+          ? altered_copy(scratch, "llama-untied",
+                         {{"hidden_size", 512}, {"intermediate_size", 2048}, {"num_hidden_layers", 16}})
+          : tiny_model("llama");
+  return Planner(job, quiet(options), {.precision = "fp32", .parallelism = parallelism})
+      .training(model, method, uneven_rows());
 }
 
 TEST(PlanForRanks, DividesTheStateAndCountsTheTraffic) {
   const MemoryEstimate one = plan_for({1}, "single").memory;
   const auto weights = static_cast<double>(one.weights);
-  const Plan ddp = plan_for({4}, "ddp"), fsdp = plan_for({4, 2}, "fsdp"), hybrid = plan_for({4, 2}, "fsdp", {.fsdp_hybrid = true});
+  const Plan ddp = plan_for({4}, "ddp"), fsdp = plan_for({4, 2}, "fsdp"),
+             hybrid = plan_for({4, 2}, "fsdp", {.fsdp_hybrid = true});
   EXPECT_EQ(ddp.memory.optimizer, one.optimizer);
   EXPECT_NEAR(fsdp.memory.optimizer, one.optimizer / 4.0, 0.01 * weights);
   EXPECT_NEAR(hybrid.memory.optimizer, one.optimizer / 2.0, 0.01 * weights);
 
-  // An all-reduce sends 2 (n - 1) / n of the bytes. FSDP gathers twice and scatters once, but keeps one block.
+  // An all-reduce sends 2 (n - 1) / n of the bytes. FSDP gathers twice and scatters once, but keeps one
+  // block.
   EXPECT_NEAR(ddp.traffic.sent_bytes, 1.5 * weights, 0.01 * weights);
   EXPECT_NEAR(fsdp.traffic.sent_bytes, (3 - 1.0 / 16) * 0.75 * weights, 0.02 * weights);
   EXPECT_NEAR(fsdp.traffic.between_machines, fsdp.traffic.sent_bytes * 2.0 / 3, 0.02 * weights);
@@ -138,7 +150,8 @@ TEST(PlanForRanks, RefusesWhatCannotBe) {
   EXPECT_THAT([] { plan_for({4}, "fsdp", {.fsdp_group_size = 3}); }, refuses_with("must divide", "4, got 3"));
   EXPECT_THAT([] { plan_for({5, 2}, "fsdp", {.fsdp_hybrid = true}); }, refuses_with("rank 4's has 1"));
   EXPECT_THAT([] { plan_for({4}, "ddp", {.fsdp_hybrid = true}); }, refuses_with("fsdp_hybrid has no effect"));
-  EXPECT_THAT([] { CpuTrainer(quiet()).load(plan_for({2}, "ddp", {}, Lora{})); }, refuses_with("the plan is for 2 ranks"));
+  EXPECT_THAT([] { CpuTrainer(quiet()).load(plan_for({2}, "ddp", {}, Lora{})); },
+              refuses_with("the plan is for 2 ranks"));
 }
 
 }  // namespace

@@ -28,7 +28,7 @@ struct ParameterState {
   int shard_rank = 0;
   Tensor shard{};
   Tensor scattered{};  // the gradient of its group of shards, until that is summed over the replicas
-  Tensor reduced{};  // the gradient of all ranks, for this one's part
+  Tensor reduced{};    // the gradient of all ranks, for this one's part
 };
 
 template <Backend B>
@@ -105,7 +105,8 @@ class Parameter {
   /// For use in ops. The tape keeps this handle, never the tensor, and asks for the value when it needs it.
   Var<B> var() const {
     if (!state_) return {};
-    if (!value()) throw Error(detail::cat("a parameter of shape ", shape(), " is used before it has a value"));
+    if (!value())
+      throw Error(detail::cat("a parameter of shape ", shape(), " is used before it has a value"));
     return Var<B>(value(), state_->rows ? state_->rows.gradient().of_rows(state_->row_ids) : gradient())
         .remade_by([self = *this] { return self.value(); });
   }

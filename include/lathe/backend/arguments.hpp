@@ -164,7 +164,8 @@ struct AdafactorState {
   T cols{};  // (..., C)
 };
 
-/// Of a weight that is some slices of a parameter's first size. A matrix's `cols` are then whole on every rank.
+/// Of a weight that is some slices of a parameter's first size. A matrix's `cols` are then whole on every
+/// rank.
 template <class T>
 struct AdafactorShard {
   Shape whole{};

@@ -14,8 +14,8 @@
 
 namespace lathe::detail {
 
-/// Rank r holds the elements [bounds[r], bounds[r + 1]) of the flattened tensor, which are whole slices of its
-/// first size. Of a q4 tensor they are bytes, and a shard is a u8 vector.
+/// Rank r holds the elements [bounds[r], bounds[r + 1]) of the flattened tensor, which are whole slices of
+/// its first size. Of a q4 tensor they are bytes, and a shard is a u8 vector.
 struct ShardLayout {
   Shape whole;
   std::vector<Index> bounds;

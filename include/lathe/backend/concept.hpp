@@ -87,7 +87,9 @@ concept HasOptimizerOps = requires(const B b, T t, std::span<const T> all, AdamW
                                    AdamWStep step, AdafactorState<T> factors, AdafactorStep factored_step) {
   { global_norm(b, all) } -> std::same_as<T>;
   { adamw_update(b, step, state, t, t) } -> std::same_as<AdamWState<T>>;
-  { adafactor_update(b, factored_step, factors, t, t, AdafactorShard<T>{}) } -> std::same_as<AdafactorState<T>>;
+  {
+    adafactor_update(b, factored_step, factors, t, t, AdafactorShard<T>{})
+  } -> std::same_as<AdafactorState<T>>;
 };
 
 }  // namespace detail

@@ -60,7 +60,8 @@ struct Gpt2Settings {
   StartRule start_rule(const ModelConfig& config) const {
     return [deviation = initializer_range(config), branches = 2 * static_cast<float>(layers)](
                const std::string& name, const Shape&) {
-      return StartDistribution{name.ends_with(".c_proj.weight") ? deviation / std::sqrt(branches) : deviation};
+      return StartDistribution{name.ends_with(".c_proj.weight") ? deviation / std::sqrt(branches)
+                                                                : deviation};
     };
   }
 

@@ -140,7 +140,9 @@ class Network {
     std::vector<detail::NamedTable<B>> tables() override {
       return named<detail::NamedTable<B>, nn::Embedding<B>>();
     }
-    std::vector<detail::NamedStack> stacks() override { return named<detail::NamedStack, detail::WatchedStack>(); }
+    std::vector<detail::NamedStack> stacks() override {
+      return named<detail::NamedStack, detail::WatchedStack>();
+    }
 
     template <class Named, class Layer>
     std::vector<Named> named() {

@@ -50,7 +50,9 @@ void apply_update(const B& backend, const Adafactor& rule, OptimizerSlot<B>& slo
   using Tensor = typename B::Tensor;
   AdafactorShard<Tensor> shard{slot.parameter.shape()};
   if (slot.parameter.is_sharded())
-    shard.sum_over_ranks = [&](Tensor x) { return distribution_of(slot.parameter)->sum_over_shards(std::move(x)); };
+    shard.sum_over_ranks = [&](Tensor x) {
+      return distribution_of(slot.parameter)->sum_over_shards(std::move(x));
+    };
   AdafactorState<Tensor> state{slot.parameter.take_own_value()};
   swap_state(slot, {&state.cols, &state.rows});
   state = adafactor_update(backend, step, std::move(state), update.gradient, update.norm, shard);

@@ -97,7 +97,8 @@ class Optimizer {
     Tensor norm = global_norm(backend_, gradients);
     if (!distribution_ || !distribution_->mesh().is_sharded()) return norm;
     const Ranks& shards = distribution_->mesh().shards;
-    Tensor norms = add_to_block(backend_, zeros(backend_, Element::f32, {shards.size()}), 0, shards.rank(), norm);
+    Tensor norms =
+        add_to_block(backend_, zeros(backend_, Element::f32, {shards.size()}), 0, shards.rank(), norm);
     return global_norm(backend_, std::vector{distribution_->sum_over_shards(std::move(norms))});
   }
 

@@ -39,9 +39,12 @@ inline float decay_factor(const Shape& parameter, double learning_rate, double w
 
 /// Zeros in the shape of what this rank holds of the parameter, or a vector with one for each `run` elements.
 template <Backend B>
-void add_part(const B& backend, OptimizerSlot<B>& slot, std::string name, Element element, std::optional<Index> run = {}) {
+void add_part(const B& backend, OptimizerSlot<B>& slot, std::string name, Element element,
+              std::optional<Index> run = {}) {
   const Parameter<B>& parameter = slot.parameter;
-  const auto reduced = [&](const Shape& shape) { return run ? Shape{ceil_div(shape.elements(), *run)} : shape; };
+  const auto reduced = [&](const Shape& shape) {
+    return run ? Shape{ceil_div(shape.elements(), *run)} : shape;
+  };
   slot.state.push_back({std::move(name), zeros(backend, element, reduced(parameter.own_shape()))});
   if (!parameter.is_sharded()) return;
   slot.state.back().whole = reduced(parameter.shape());

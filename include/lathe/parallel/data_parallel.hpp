@@ -89,10 +89,12 @@ class StackWatcher final : public BlockWatcher {
       : parallel_(std::move(parallel)), first_(first), blocks_(blocks) {}
 
   void before_forward(Index block) override {
-    parallel_->enter(first_ + block, block + 1 < blocks_ ? std::optional(first_ + block + 1) : std::nullopt, false);
+    parallel_->enter(first_ + block, block + 1 < blocks_ ? std::optional(first_ + block + 1) : std::nullopt,
+                     false);
   }
   void before_backward(Index block, bool goes_on) override {
-    parallel_->enter(first_ + block, goes_on && block > 0 ? std::optional(first_ + block - 1) : std::nullopt, true);
+    parallel_->enter(first_ + block, goes_on && block > 0 ? std::optional(first_ + block - 1) : std::nullopt,
+                     true);
   }
 
  private:
@@ -106,8 +108,8 @@ struct NamedStack {
   WatchedStack* stack;
 };
 
-/// The parameters have their values, and those that `sharder` has not cut yet are cut now. Keep the result for
-/// as long as they are used.
+/// The parameters have their values, and those that `sharder` has not cut yet are cut now. Keep the result
+/// for as long as they are used.
 template <Backend B>
 std::shared_ptr<Distribution<B>> distribute(const B& backend, const Mesh& mesh, Sharder<B>& sharder,
                                             const std::vector<nn::NamedParameter<B>>& parameters,
@@ -121,7 +123,8 @@ std::shared_ptr<Distribution<B>> distribute(const B& backend, const Mesh& mesh, 
   for (const auto& [name, parameter, aliases] : parameters) {
     sharder.cut(parameter);
     const std::string& path = name;
-    const auto owner = std::ranges::find_if(stacks, [&](const auto& each) { return path.starts_with(each.name + '.'); });
+    const auto owner =
+        std::ranges::find_if(stacks, [&](const auto& each) { return path.starts_with(each.name + '.'); });
     if (owner == stacks.end() || !aliases.empty()) {
       units.push_back({{parameter}, /*is_block=*/false});
     } else {
@@ -133,7 +136,8 @@ std::shared_ptr<Distribution<B>> distribute(const B& backend, const Mesh& mesh, 
   const auto parallel = std::make_shared<DataParallel<B>>(backend, mesh, std::move(units));
   for (const auto& named : parameters) state_of(named.parameter).distribution = parallel;
   for (std::size_t i = 0; i < stacks.size(); ++i)
-    stacks[i].stack->watcher = std::make_shared<StackWatcher<B>>(parallel, firsts[i], stacks[i].stack->blocks);
+    stacks[i].stack->watcher =
+        std::make_shared<StackWatcher<B>>(parallel, firsts[i], stacks[i].stack->blocks);
   return parallel;
 }
 

@@ -49,7 +49,9 @@ class Gatherer {
   /// For one that no Stack has announced. Outside the blocks, a head takes the embeddings' room, but a norm
   /// leaves it to them.
   void demand(const Parameter<B>& parameter) {
-    const auto holds_it = [&](const Unit<B>& unit) { return std::ranges::count(unit.parameters, parameter) > 0; };
+    const auto holds_it = [&](const Unit<B>& unit) {
+      return std::ranges::count(unit.parameters, parameter) > 0;
+    };
     const auto wanted = static_cast<std::size_t>(std::ranges::find_if(units_, holds_it) - units_.begin());
     const auto& state = state_of(parameter);
     const Tensor rows = state.rows ? state.rows.value() : Tensor();
@@ -59,7 +61,9 @@ class Gatherer {
              units_[unit].parameters.front().shape().elements() <= parameter.shape().elements();
     });
     fetch(wanted);
-    if (rows) state_of(parameter).value = put_rows(backend_, std::move(state_of(parameter).value), state.row_ids, rows);
+    if (rows)
+      state_of(parameter).value =
+          put_rows(backend_, std::move(state_of(parameter).value), state.row_ids, rows);
   }
 
   /// With the shards' own element.
@@ -73,7 +77,8 @@ class Gatherer {
   Element element_for_ops(const Parameter<B>& parameter) const {
     const Element stored = parameter.own_value().element();
     const bool is_matrix = parameter.shape().sizes().size() > 1;
-    return stored == Element::f32 && is_matrix && backend_.element() == Element::bf16 ? Element::bf16 : stored;
+    return stored == Element::f32 && is_matrix && backend_.element() == Element::bf16 ? Element::bf16
+                                                                                      : stored;
   }
 
   bool is_whole(std::size_t unit) const {

@@ -95,7 +95,8 @@ class GradientReducer {
     for_each_trained([&](const Parameter<B>& parameter) {
       Tensor whole = parameter.gradient().take();
       if (!whole) return;
-      wholes.push_back({std::move(whole), state_of(parameter).layout, std::exchange(scattered(parameter), {})});
+      wholes.push_back(
+          {std::move(whole), state_of(parameter).layout, std::exchange(scattered(parameter), {})});
       scattering_.parameters.push_back(parameter);
     });
     if (!wholes.empty()) scattering_.sums = shards_.reduce_scatter(std::move(wholes), factor_);
@@ -117,7 +118,8 @@ class GradientReducer {
     if (bucket_elements_ >= bucket_limit_) send_bucket();
   }
 
-  /// Of three buckets in a row, the newest is being collected, the next summed and shared, and the last lands.
+  /// Of three buckets in a row, the newest is being collected, the next summed and shared, and the last
+  /// lands.
   void send_bucket() {
     if (bucket_.empty()) return;
     if (buckets_.size() == 2) land_bucket();

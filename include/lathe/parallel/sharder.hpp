@@ -15,7 +15,7 @@ namespace lathe::detail {
 /// Every rank asks for the same layouts in the same order.
 class ShardPlanner {
  public:
-  explicit ShardPlanner(int ranks) : ranks_(ranks) {}
+  explicit ShardPlanner(int ranks) : held_(ranks) {}
 
   /// Adafactor needs whole rows, and 8-bit moments whole blocks. So no state depends on the number of ranks.
   ShardLayout floats(const Shape& shape) {
@@ -27,19 +27,22 @@ class ShardPlanner {
   ShardLayout quantized(const Shape& shape, Index bytes) { return {shape, cut(bytes, 64), true}; }
 
  private:
-  /// What does not divide goes to the ranks in turn, so that over a model it evens out.
+  /// What does not divide goes to the ranks that hold the least, so that over a model it evens out.
   std::vector<Index> cut(Index total, Index unit) {
-    const Index units = ceil_div(total, unit), spare = units % ranks_;
+    const Index ranks = std::ssize(held_), units = ceil_div(total, unit);
+    std::vector<Index> counts(ranks, units / ranks), order(ranks);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](Index rank) { return std::pair(held_[rank], rank); });
+    for (Index place = 0; place < units % ranks; ++place) ++counts[order[place]];
     std::vector<Index> bounds{0};
-    for (Index rank = 0; rank < ranks_; ++rank) {
-      const bool takes_a_spare = (rank - next_spare_ + ranks_) % ranks_ < spare;
-      bounds.push_back(std::min(total, bounds.back() + unit * (units / ranks_ + (takes_a_spare ? 1 : 0))));
+    for (Index rank = 0; rank < ranks; ++rank) {
+      bounds.push_back(std::min(total, bounds.back() + unit * counts[rank]));
+      held_[rank] += bounds[rank + 1] - bounds[rank];
     }
-    next_spare_ = (next_spare_ + spare) % ranks_;
     return bounds;
   }
 
-  Index ranks_, next_spare_ = 0;
+  std::vector<Index> held_;  // by each rank so far
 };
 
 /// With one rank in a group, it does nothing.

@@ -26,8 +26,9 @@ struct Triple {
 inline constexpr auto policy_table = boost::hana::make_tuple(
     Triple<Cpu, fp32, Single>{}, Triple<Cpu, bf16, Single>{}, Triple<Cpu, fp16, Single>{}
 #ifdef LATHE_WITH_MPI
-    , Triple<Cpu, fp32, DDP>{}, Triple<Cpu, bf16, DDP>{}, Triple<Cpu, fp16, DDP>{}
-    , Triple<Cpu, fp32, FSDP>{}, Triple<Cpu, bf16, FSDP>{}, Triple<Cpu, fp16, FSDP>{}
+    ,
+    Triple<Cpu, fp32, DDP>{}, Triple<Cpu, bf16, DDP>{}, Triple<Cpu, fp16, DDP>{}, Triple<Cpu, fp32, FSDP>{},
+    Triple<Cpu, bf16, FSDP>{}, Triple<Cpu, fp16, FSDP>{}
 #endif
 );
 

@@ -31,8 +31,8 @@ struct SaveOptions {
   bool overwrite = false;  ///< replaces an earlier result; otherwise the folder must be new or empty
 };
 
-/// Comes from Trainer::load. Use it from one thread at a time. With several ranks, all of them must call `save`,
-/// and under FSDP whatever generates too.
+/// Comes from Trainer::load. Use it from one thread at a time. With several ranks, all of them must call
+/// `save`, and under FSDP whatever generates too.
 template <Backend B>
 class Model {
  public:
@@ -78,7 +78,8 @@ class Model {
   friend class detail::BasicTrainer;
 
   /// A new LoRA, the adapter in `files`, or neither.
-  Model(B backend, detail::Mesh mesh, detail::ModelFiles files, const std::optional<Lora>& lora, const TrainOptions& options);
+  Model(B backend, detail::Mesh mesh, detail::ModelFiles files, const std::optional<Lora>& lora,
+        const TrainOptions& options);
 
   void require_trainable() const { recipe_.require_trainable(); }
   void require_savable_at(const fs::path& folder, bool overwrite) const;
@@ -110,9 +111,10 @@ void Model<B>::generate_batch(std::span<const Prompt> prompts, const GenerateOpt
                               const ReplySink& on_reply) const {
   (mesh_.is_sharded() ? mesh_.all : Ranks()).together([&] {
     detail::Replies replies(files_.required_codec(), network_.vocabulary(), prompts, options, on_reply);
-    detail::continue_prompts(
-        backend_, network_, prompts, options,
-        [&](std::size_t prompt, TokenId token, bool is_last) { return replies.push(prompt, token, is_last); });
+    detail::continue_prompts(backend_, network_, prompts, options,
+                             [&](std::size_t prompt, TokenId token, bool is_last) {
+                               return replies.push(prompt, token, is_last);
+                             });
   });
 }
 

@@ -80,7 +80,8 @@ class BasicPlanner {
   static GenerationLoad generation_load(const ModelFiles& files, Index prompts, Index longest_prompt,
                                         const GenerateOptions& generate);
   Plan settle(Workload work, HeldBytes held) const;
-  Choices decide_parallelism(const Machine& machine, Workload& work, const FixedChoices& fixed, HeldBytes held) const;
+  Choices decide_parallelism(const Machine& machine, Workload& work, const FixedChoices& fixed,
+                             HeldBytes held) const;
   Choices decide_for(const Machine& machine, const Workload& work, FixedChoices fixed, HeldBytes held) const;
 
   static Plan with_source(Plan plan, ModelSource source);
@@ -103,8 +104,12 @@ BasicPlanner<Meta>::BasicPlanner(TrainOptions options, PolicyNames policies, Hos
 }
 
 template <class Meta>
-BasicPlanner<Meta>::BasicPlanner(const ImaginedJob& job, TrainOptions options, PolicyNames policies, HostFacts host)
-    : options_(std::move(options)), policies_(std::move(policies)), host_(std::move(host)), planned_for_(imagined_ranks(job)) {
+BasicPlanner<Meta>::BasicPlanner(const ImaginedJob& job, TrainOptions options, PolicyNames policies,
+                                 HostFacts host)
+    : options_(std::move(options)),
+      policies_(std::move(policies)),
+      host_(std::move(host)),
+      planned_for_(imagined_ranks(job)) {
   const std::string& name = policies_.parallelism;
   const bool has_many = name == DDP::name || name == FSDP::name;  // which any build can plan
   with_policies({policies_.device, policies_.precision, has_many ? "auto" : name}, [](auto /*triple*/) {});
@@ -117,21 +122,21 @@ template <class Meta>
 Plan BasicPlanner<Meta>::training(std::string_view model, const Method& method, const Dataset& data,
                                   const std::optional<Dataset>& held_out) const {
   return ranks_.together([&] {
-  ModelSource source = open(model, method);
-  const NetworkRecipe recipe = source.files.recipe(source.new_lora);
-  recipe.require_trainable();
-  Plan plan = over(rows_to_train(source.files, data, held_out), source.files, recipe, {});
-  return with_source(std::move(plan), std::move(source));
+    ModelSource source = open(model, method);
+    const NetworkRecipe recipe = source.files.recipe(source.new_lora);
+    recipe.require_trainable();
+    Plan plan = over(rows_to_train(source.files, data, held_out), source.files, recipe, {});
+    return with_source(std::move(plan), std::move(source));
   });
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::evaluation(std::string_view model, const Method& method, const Dataset& data) const {
   return ranks_.together([&] {
-  ModelSource source = open(model, method);
-  Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files,
-                   source.files.recipe(source.new_lora), {});
-  return with_source(std::move(plan), std::move(source));
+    ModelSource source = open(model, method);
+    Plan plan = over({.evaluated = tokenize(source.files, data)}, source.files,
+                     source.files.recipe(source.new_lora), {});
+    return with_source(std::move(plan), std::move(source));
   });
 }
 
@@ -139,12 +144,12 @@ template <class Meta>
 Plan BasicPlanner<Meta>::generation(std::string_view model, const Method& method, std::string_view prompt,
                                     const GenerateOptions& generate, Index prompts) const {
   return ranks_.together([&] {
-  generate.check();
-  ModelSource source = open(model, method);
-  const Workload work{
-      .recipe = source.files.recipe(source.new_lora),
-      .generation = generation_load(source.files, prompts, prompt_tokens(source.files, prompt), generate)};
-  return with_source(settle(work, {}), std::move(source));
+    generate.check();
+    ModelSource source = open(model, method);
+    const Workload work{
+        .recipe = source.files.recipe(source.new_lora),
+        .generation = generation_load(source.files, prompts, prompt_tokens(source.files, prompt), generate)};
+    return with_source(settle(work, {}), std::move(source));
   });
 }
 
@@ -152,19 +157,20 @@ template <class Meta>
 Plan BasicPlanner<Meta>::answering(std::string_view model, const Method& method, const Dataset& data,
                                    const GenerateOptions& generate, std::optional<Index> most_rows) const {
   return ranks_.together([&] {
-  generate.check();
-  if (most_rows && *most_rows < 1) throw InputError(cat("rows must be at least 1, got ", *most_rows));
-  ModelSource source = open(model, method);
-  auto asked = std::make_shared<const std::vector<Question>>(
-      questions(data, source.files.required_codec(), {options_.skip_bad_rows, options_.log}, most_rows,
-                make_network<Meta>(source.files.config).max_positions() - 1));
-  Index longest = 0;
-  for (const Question& question : *asked) longest = std::max<Index>(longest, std::ssize(question.prompt_ids));
-  Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
-                      .generation = generation_load(source.files, std::ssize(*asked), longest, generate)},
-                     {});
-  plan.questions_ = std::move(asked);
-  return with_source(std::move(plan), std::move(source));
+    generate.check();
+    if (most_rows && *most_rows < 1) throw InputError(cat("rows must be at least 1, got ", *most_rows));
+    ModelSource source = open(model, method);
+    auto asked = std::make_shared<const std::vector<Question>>(
+        questions(data, source.files.required_codec(), {options_.skip_bad_rows, options_.log}, most_rows,
+                  make_network<Meta>(source.files.config).max_positions() - 1));
+    Index longest = 0;
+    for (const Question& question : *asked)
+      longest = std::max<Index>(longest, std::ssize(question.prompt_ids));
+    Plan plan = settle({.recipe = source.files.recipe(source.new_lora),
+                        .generation = generation_load(source.files, std::ssize(*asked), longest, generate)},
+                       {});
+    plan.questions_ = std::move(asked);
+    return with_source(std::move(plan), std::move(source));
   });
 }
 
@@ -258,15 +264,18 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
   work.freeze = options_.freeze;
   work.optim = options_.optim;
   BasicPlanner least = *this;
-  least.options_ = {.fsdp_hybrid = options_.fsdp_hybrid, .fsdp_group_size = options_.fsdp_group_size, .max_memory = options_.max_memory};
+  least.options_ = {.fsdp_hybrid = options_.fsdp_hybrid,
+                    .fsdp_group_size = options_.fsdp_group_size,
+                    .max_memory = options_.max_memory};
   return with_source(least.settle(work, held), std::move(source));
 }
 
 template <class Meta>
 Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const NetworkRecipe& recipe,
                               HeldBytes held) const {
-  Workload work{
-      .recipe = recipe, .evaluated = groups_to_plan(rows.evaluated), .batching{options_, rows.max_length, planned_for_.size()}};
+  Workload work{.recipe = recipe,
+                .evaluated = groups_to_plan(rows.evaluated),
+                .batching{options_, rows.max_length, planned_for_.size()}};
   if (!rows.trained.empty()) {
     rows.sampler.emplace(rows.trained, work.batching.sampler);
     work.steps = steps_to_plan(rows.trained, *rows.sampler, options_, planned_for_.size());
@@ -299,8 +308,8 @@ Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
   const Machine machine = machine_of_a_rank(describe_host(host_), planned_for_);
   held = {least_of(ranks_, held.spare), least_of(ranks_, held.live)};
   if (fixed.threads) fixed.threads->value = static_cast<int>(least_of(ranks_, fixed.threads->value));
-  if (const int sharers = ranks_on_this_node(planned_for_); ranks_.size() == 1 && sharers > 1 && fixed.threads &&
-      fixed.threads->reason != as_asked)
+  if (const int sharers = ranks_on_this_node(planned_for_);
+      ranks_.size() == 1 && sharers > 1 && fixed.threads && fixed.threads->reason != as_asked)
     fixed.threads = {std::max(1, fixed.threads->value / sharers), "a rank's share of the cores"};
   const auto decider = [&](const Workload& some_work, const FixedChoices& some_fixed) {
     return decide_for(machine, some_work, some_fixed, held);
@@ -308,7 +317,8 @@ Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
   const ResumedChoices resumed(options_, /*trains=*/!work.steps.empty(), fixed);
   Plan plan(resumed.explained(decide_parallelism(machine, work, resumed.fixed(), held)));
   if (plan.world_size > 1 && !work.steps.empty()) {
-    const Index passes = std::ssize(passes_of(work.steps.front(), work.batching.training_pass(plan.micro_batch_tokens.value)));
+    const Index passes =
+        std::ssize(passes_of(work.steps.front(), work.batching.training_pass(plan.micro_batch_tokens.value)));
     plan.traffic = traffic_of(Meta(element_named(plan.precision.value)), work, plan.recompute.value, passes);
   }
   if (!plan.fits) plan.remedies_ = find_remedies(work, resumed.fixed(), decider);
@@ -317,7 +327,8 @@ Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
 
 /// DDP sends the least, so `auto` takes it unless it lacks the memory to run at full speed.
 template <class Meta>
-Choices BasicPlanner<Meta>::decide_parallelism(const Machine& machine, Workload& work, const FixedChoices& fixed, HeldBytes held) const {
+Choices BasicPlanner<Meta>::decide_parallelism(const Machine& machine, Workload& work,
+                                               const FixedChoices& fixed, HeldBytes held) const {
   const auto under = [&](std::string_view name, std::string reason) {
     work.nodes = planned_for_.nodes();
     work.shard_ranks = shard_ranks_for(name, options_, planned_for_);
@@ -333,10 +344,12 @@ Choices BasicPlanner<Meta>::decide_parallelism(const Machine& machine, Workload&
 
   Choices copies = under(DDP::name, "a copy of the model fits on each rank");
   const Choices fastest = preferred_choices(machine, fixed);
-  const bool is_slowed = copies.recompute.value > fastest.recompute.value || copies.precision.value != fastest.precision.value;
+  const bool is_slowed =
+      copies.recompute.value > fastest.recompute.value || copies.precision.value != fastest.precision.value;
   if (copies.fits && !is_slowed) return copies;
-  return under(FSDP::name, copies.fits ? "ddp would fit only with slower choices"
-                                       : cat("ddp would not fit: it needs ", memory_text(copies.memory.peak_bytes())));
+  return under(FSDP::name,
+               copies.fits ? "ddp would fit only with slower choices"
+                           : cat("ddp would not fit: it needs ", memory_text(copies.memory.peak_bytes())));
 }
 
 template <class Meta>

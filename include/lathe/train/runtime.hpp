@@ -62,7 +62,8 @@ inline std::optional<Choice<int>> threads_from_settings(const std::vector<std::s
 /// `within_reach` is what it would take alone.
 inline Choice<int> threads_of_a_rank(int within_reach, int share, const Launch& launch) {
   if (within_reach < share)
-    return {within_reach, cat(launch.launcher, " bound this rank to less than its share of ", share, " cores; see --bind-to")};
+    return {within_reach, cat(launch.launcher, " bound this rank to less than its share of ", share,
+                              " cores; see --bind-to")};
   return {share, "this rank's share of the cores"};
 }
 
@@ -117,7 +118,8 @@ class Runtime {
 
   ~Runtime() {
     if (!owns_kokkos_) return;
-    if (detail::world_transport) detail::world_transport->close(/*has_failed=*/std::uncaught_exceptions() > 0);
+    if (detail::world_transport)
+      detail::world_transport->close(/*has_failed=*/std::uncaught_exceptions() > 0);
     Kokkos::finalize();
   }
 

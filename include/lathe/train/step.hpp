@@ -77,9 +77,11 @@ typename B::Tensor accumulate_gradients(const B& backend, const Network<B>& netw
     Pass<B> pass(backend, batch, {.training = true, .random = random, .recompute = options.recompute});
     {
       const Shape each_target{std::ssize(batch.target_ids), 1};
-      const auto factors = is_idle ? zeros(backend, Element::f32, each_target) : broadcast_to(backend, factor, each_target);
+      const auto factors =
+          is_idle ? zeros(backend, Element::f32, each_target) : broadcast_to(backend, factor, each_target);
       const auto ids = upload_ids(backend, batch.target_ids);
-      const ops::HeadInput<B> input = detail::target_states(pass, network, batch);  // before the head is gathered
+      const ops::HeadInput<B> input =
+          detail::target_states(pass, network, batch);  // before the head is gathered
       const auto log_probs = ops::log_probs_and_gradients(pass, input, network.head().var(), ids, factors);
       if (!is_idle) log_likelihood = sum_along(backend, log_probs, Axis::rows, std::move(log_likelihood));
     }
@@ -108,7 +110,8 @@ Evaluation evaluate(const B& backend, const Network<B>& network, std::span<const
     left = left.subspan(count);
     Pass<B> pass(backend, batch);
     const ops::HeadInput<B> input = detail::target_states(pass, network, batch);
-    const Var<B> log_probs = ops::log_probs(pass, input, network.head().var(), upload_ids(backend, batch.target_ids));
+    const Var<B> log_probs =
+        ops::log_probs(pass, input, network.head().var(), upload_ids(backend, batch.target_ids));
     for (const float log_prob : values_of(backend, log_probs.value())) total -= log_prob;
     tokens += std::ssize(batch.target_ids);
   }

@@ -19,16 +19,17 @@ using TrainerFor = BasicTrainer<BackendFor<typename Policies::Device, typename P
 /// A triple that this build lacks does not compile, and the error says what to use. Work that would not fit
 /// in memory is refused before it starts, with the settings that would. Its members are BasicTrainer's.
 template <class Device, class Precision, class Parallelism = Single>
-class Trainer : public detail::TrainerFor<decltype(detail::checked_triple<Device, Precision, Parallelism>())> {
+class Trainer
+    : public detail::TrainerFor<decltype(detail::checked_triple<Device, Precision, Parallelism>())> {
   using Policies = decltype(detail::checked_triple<Device, Precision, Parallelism>());
 
  public:
   /// Refuses wrong settings, and an output folder that is in use, before anything slow happens. Under DDP and
   /// FSDP, the first one joins the launcher's ranks.
   explicit Trainer(TrainOptions options = {})
-      : detail::TrainerFor<Policies>(std::move(options), {std::string(Policies::Device::name),
-                                                          std::string(Policies::Precision::name),
-                                                          std::string(Policies::Parallelism::name)}) {}
+      : detail::TrainerFor<Policies>(
+            std::move(options), {std::string(Policies::Device::name), std::string(Policies::Precision::name),
+                                 std::string(Policies::Parallelism::name)}) {}
 };
 
 }  // namespace lathe

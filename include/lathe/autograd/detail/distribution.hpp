@@ -1,5 +1,5 @@
-// What parameters, stacks and optimizers know of other ranks. parallel/ implements it, and a model on one rank
-// has none.
+// What parameters, stacks and optimizers know of other ranks. parallel/ implements it, and a model on one
+// rank has none.
 #pragma once
 
 #include <memory>

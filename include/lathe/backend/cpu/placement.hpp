@@ -94,7 +94,8 @@ inline std::vector<int> cpus_of_cpuset() {
   std::thread([&] {  // of its own, so that no mask needs restoring
     pin_to(cpus);
     cpus = allowed_cpus();
-  }).join();
+  })
+      .join();
   return cpus;
 }
 

@@ -88,7 +88,7 @@ struct AdafactorShare {
 
 struct AdafactorCols {
   AdafactorCall call;
-  Index bands;            // in a matrix
+  Index bands;             // in a matrix
   const float* row_total;  // of a sharded matrix, and otherwise null
 
   template <class Lanes>
@@ -150,7 +150,8 @@ struct AdafactorMove {
 template <KernelEngine E>
 AdafactorState<DenseTensor> adafactor_update(const E& engine, const AdafactorStep& step,
                                              AdafactorState<DenseTensor> state, const DenseTensor& gradient,
-                                             const DenseTensor& norm, const AdafactorShard<DenseTensor>& shard = {}) {
+                                             const DenseTensor& norm,
+                                             const AdafactorShard<DenseTensor>& shard = {}) {
   const Index elements = gradient.shape().elements();
   make_writable(engine, state.weight, "Adafactor: the weight must have the gradient's size", elements);
   const bool is_shard = static_cast<bool>(shard.sum_over_ranks);
@@ -197,7 +198,8 @@ AdafactorState<DenseTensor> adafactor_update(const E& engine, const AdafactorSte
   engine.launch("lathe::adafactor_size", {all_rows, width}, AdafactorSize{call, squares.data<float>()});
   DenseTensor update_norm = root_of_sum(engine, squares);
   if (is_shard)
-    update_norm = root_of_sum(engine, shard.sum_over_ranks(multiply_add(engine, update_norm, update_norm, {})));
+    update_norm =
+        root_of_sum(engine, shard.sum_over_ranks(multiply_add(engine, update_norm, update_norm, {})));
   const auto all_elements = static_cast<double>(is_shard ? shard.whole.elements() : elements);
   const auto max_update_norm = static_cast<float>(step.max_rms * std::sqrt(all_elements));
   engine.launch("lathe::adafactor", {all_rows, 2 * width},

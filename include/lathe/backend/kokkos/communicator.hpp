@@ -80,11 +80,12 @@ class DirectCommunicator {
       for (std::size_t i = 0; i < parts.size(); ++i) {
         auto [whole, layout, addend] = std::move((*all)[i]);
         const bool adds = static_cast<bool>(addend);
-        const DenseTensor& shard = shards.emplace_back(
-            adds ? writable(engine_, std::move(addend)) : empty<float>(engine_, layout->shape_on(ranks_.rank())));
+        const DenseTensor& shard =
+            shards.emplace_back(adds ? writable(engine_, std::move(addend))
+                                     : empty<float>(engine_, layout->shape_on(ranks_.rank())));
         auto* out = shard.template data<float>();
-        add_up(out, whole.template data<float>() + layout->bounds[ranks_.rank()], adds ? out : nullptr, parts[i],
-               factor);
+        add_up(out, whole.template data<float>() + layout->bounds[ranks_.rank()], adds ? out : nullptr,
+               parts[i], factor);
       }
     };
     return {{}, {std::move(sum)}};
@@ -128,7 +129,9 @@ class DirectCommunicator {
     return [wait = std::move(wait)](Tensors& /*tensors*/) { wait(); };
   }
 
-  static Index unit_of(const DenseTensor& x) { return x.element() == Element::q4 ? 1 : bytes_of(x.element()); }
+  static Index unit_of(const DenseTensor& x) {
+    return x.element() == Element::q4 ? 1 : bytes_of(x.element());
+  }
 
   /// For `peer`: the piece of `x` that belongs to `owner`.
   static Message piece(int peer, const DenseTensor& x, const std::vector<Index>& bounds, int owner) {
@@ -144,22 +147,26 @@ class DirectCommunicator {
   }
 
   /// (peers, count): where this rank gets the others' versions of its piece of `x`.
-  DenseTensor collect_pieces(Exchange& exchange, const DenseTensor& x, const std::vector<Index>& bounds) const {
+  DenseTensor collect_pieces(Exchange& exchange, const DenseTensor& x,
+                             const std::vector<Index>& bounds) const {
     const Index count = bounds[ranks_.rank() + 1] - bounds[ranks_.rank()];
     DenseTensor parts = empty<float>(engine_, {ranks_.size() - 1, count});
     for (Index row = 0; const int peer : ranks_.peers()) {
       exchange.sends.push_back(piece(peer, x, bounds, peer));
-      exchange.receives.push_back({peer, parts.bytes() + row++ * count * unit_of(parts), count * unit_of(parts)});
+      exchange.receives.push_back(
+          {peer, parts.bytes() + row++ * count * unit_of(parts), count * unit_of(parts)});
     }
     return parts;
   }
 
-  void add_up(float* out, const float* own, const float* addend, const DenseTensor& parts, float factor) const {
+  void add_up(float* out, const float* own, const float* addend, const DenseTensor& parts,
+              float factor) const {
     engine_.launch("lathe::sum_of_ranks", flat_extent(parts.cols()),
                    SumOfRanks{out, own, addend, parts.data<float>(), parts.rows(), parts.cols(), factor});
   }
 
-  void copy(const DenseTensor& to, Index to_first, const DenseTensor& from, Index from_first, Index count) const {
+  void copy(const DenseTensor& to, Index to_first, const DenseTensor& from, Index from_first,
+            Index count) const {
     if (unit_of(to) > 1) {
       return with_float_scalar(to.element(), [&]<class To>(To) {
         convert_into(engine_, to.data<To>() + to_first, from, from_first, count);

@@ -33,7 +33,9 @@ using Environment = std::function<const char*(const char*)>;
 
 /// mpirun comes first, as it may itself run under srun. A batch script has SLURM_NTASKS too, though it is one
 /// process, so only the variables of a step count.
-inline Launch detect_launch(const Environment& variable = [](const char* name) { return std::getenv(name); }) {
+inline Launch detect_launch(const Environment& variable = [](const char* name) {
+  return std::getenv(name);
+}) {
   const auto number = [&](const char* name) -> std::optional<int> {
     const char* text = variable(name);
     const auto count = leading_count(text != nullptr ? text : "");

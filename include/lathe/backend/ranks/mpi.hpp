@@ -199,7 +199,8 @@ class MpiTransport final : public Transport {
 
   /// Nothing if some rank stays silent for `seconds`.
   std::optional<std::vector<Standing>> share(const Standing& own, double seconds) {
-    for (auto& [ticket, flight] : std::exchange(flights_, {})) abandoned_.emplace_back(std::move(flight)).abandon();
+    for (auto& [ticket, flight] : std::exchange(flights_, {}))
+      abandoned_.emplace_back(std::move(flight)).abandon();
     constexpr std::size_t longest_text = 2000;  // so that a notice goes out at once, with no handshake
     std::string& notice = sent_.emplace_back(static_cast<char>(own.kind) + own.text.substr(0, longest_text));
     Exchange notices;
@@ -211,7 +212,8 @@ class MpiTransport final : public Transport {
     std::vector<Standing> all;
     for (const Patience patience; all.size() < nodes_.size() || !sending.has_landed();) {
       sending.advance();
-      if (const Standing* next = all.size() < nodes_.size() ? standing_of(static_cast<int>(all.size())) : nullptr) {
+      if (const Standing* next =
+              all.size() < nodes_.size() ? standing_of(static_cast<int>(all.size())) : nullptr) {
         all.push_back(*next);
       } else if (patience.seconds() > seconds) {
         return std::nullopt;

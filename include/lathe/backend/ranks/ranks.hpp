@@ -149,7 +149,9 @@ class Ranks {
       std::erase_if(*messages, [](const detail::Message& message) { return message.bytes == 0; });
       for (detail::Message& message : *messages) message.peer = members_[message.peer];
     }
-    return [transport = transport_, ticket = transport_->start(std::move(exchange))] { transport->wait(ticket); };
+    return [transport = transport_, ticket = transport_->start(std::move(exchange))] {
+      transport->wait(ticket);
+    };
   }
 
   /// The others, each rank starting with its own neighbour so that none is flooded.
@@ -160,7 +162,8 @@ class Ranks {
   }
 
  private:
-  void swap_with_all(const std::function<detail::Message(int)>& place_of, std::shared_ptr<void> memory) const {
+  void swap_with_all(const std::function<detail::Message(int)>& place_of,
+                     std::shared_ptr<void> memory) const {
     detail::Exchange exchange{.memory = std::move(memory)};
     for (const int peer : peers()) {
       exchange.sends.push_back(place_of(rank_));

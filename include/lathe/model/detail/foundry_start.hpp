@@ -35,7 +35,7 @@ inline std::optional<StartDistribution> embedding_start(const ModelConfig& init)
   if (limits.size() != 2 || limits[0] > limits[1])
     init.refuse(key, "must be a bound, or a least and a greatest value");
   return StartDistribution{(limits[1] - limits[0]) / (2 * std::numbers::sqrt3_v<float>),
-                      (limits[0] + limits[1]) / 2, true};
+                           (limits[0] + limits[1]) / 2, true};
 }
 
 inline StartRule foundry_start(const ModelConfig& init, Index width, Index layers, Index head_size) {
@@ -63,7 +63,7 @@ inline StartRule foundry_start(const ModelConfig& init, Index width, Index layer
     const float fan = of_inputs * static_cast<float>(shape.cols()) + of_outputs * static_cast<float>(outputs);
     const bool ends_a_branch = name.ends_with(".out_proj.weight") || name.ends_with(".down_proj.weight");
     return StartDistribution{gain / (fan > 0 ? std::sqrt(fan) : 1) / (ends_a_branch ? divisor : 1), 0,
-                        scheme.ends_with("uniform_")};
+                             scheme.ends_with("uniform_")};
   };
 }
 

@@ -68,8 +68,8 @@ void start_randomly(const B& backend, const nn::NamedParameter<B>& named, const 
                     RandomKey random) {
   const Shape& shape = named.parameter.shape();
   const StartDistribution from = shape.sizes().size() > 1
-                                ? rule(named.name, shape)
-                                : StartDistribution{0, named.name.ends_with(".bias") ? 0.0F : 1};
+                                     ? rule(named.name, shape)
+                                     : StartDistribution{0, named.name.ends_with(".bias") ? 0.0F : 1};
   auto value = zeros(backend, Element::f32, shape);
   for_each_piece(shape.elements(), [&](Index offset, std::span<float> piece) {
     draw(from, random.fork(named.name), offset, piece);

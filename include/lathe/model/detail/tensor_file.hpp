@@ -68,7 +68,8 @@ void write_tensor_file(const B& backend, const Mesh& mesh, const fs::path& path,
     for (const auto& part : parts) {
       const Ranks& holders = part.is_shard ? mesh.replicas : mesh.all;
       const Index held = part.tensor.shape().elements();
-      const Index first = held * holders.rank() / holders.size(), end = held * (holders.rank() + 1) / holders.size();
+      const Index first = held * holders.rank() / holders.size(),
+                  end = held * (holders.rank() + 1) / holders.size();
       file.seek(start + (part.offset + first) * dtype_size(part.whole.dtype));
       for_each_piece(end - first, [&](Index offset, std::span<float> piece) {
         read_floats(backend, part.tensor, first + offset, piece);

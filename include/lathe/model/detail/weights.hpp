@@ -62,8 +62,8 @@ inline QuantizedBytes quantize_weight(const WeightFiles& files, const PlannedWei
 /// elements fill. They are those from `first` on.
 template <Backend B>
 typename B::Tensor load_floats(const B& backend, const WeightFiles& files, const std::string& tensor,
-                               Element element, const Shape& shape, Index stored,
-                               Index first = 0, const QuantizedBytes* packed = nullptr) {
+                               Element element, const Shape& shape, Index stored, Index first = 0,
+                               const QuantizedBytes* packed = nullptr) {
   auto value = zeros(backend, element, shape);
   for_each_piece(stored, [&](Index offset, std::span<float> piece) {
     if (packed != nullptr) {

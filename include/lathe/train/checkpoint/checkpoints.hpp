@@ -26,7 +26,8 @@ namespace lathe::detail {
 /// All ranks call `newest_sound` and `add`. Only the first may call what else changes the folder.
 class Checkpoints {
  public:
-  explicit Checkpoints(fs::path folder, Ranks ranks = {}) : folder_(std::move(folder)), ranks_(std::move(ranks)) {}
+  explicit Checkpoints(fs::path folder, Ranks ranks = {})
+      : folder_(std::move(folder)), ranks_(std::move(ranks)) {}
 
   fs::path path_of(Index step) const { return folder_ / cat(prefix, step); }
 

@@ -105,7 +105,8 @@ inline void verify(const fs::path& checkpoint, const Ranks& ranks) {
     ranks.on_each([&] {
       const std::uint64_t bytes = open_model_file(checkpoint, entry.key()).size().value_or(0);
       if (const auto written = wanted.get<std::uint64_t>("bytes"); bytes != written)
-        throw InputError(cat(file.string(), ": has ", bytes, " bytes, not the ", written, " that were written"));
+        throw InputError(
+            cat(file.string(), ": has ", bytes, " bytes, not the ", written, " that were written"));
     });
     if (hash_file(file, ranks) != wanted.get<std::string>("xxh3"))
       throw InputError(cat(file.string(), ": does not match its checksum"));

@@ -20,7 +20,8 @@ inline constexpr const char* update_counts_file = "optimizer.json";
 
 /// In place, so that a resumed run takes no more memory than its plan says.
 template <Backend B>
-typename B::Tensor overwritten(const B& backend, HeldPart<typename B::Tensor> part, const WeightFiles& files) {
+typename B::Tensor overwritten(const B& backend, HeldPart<typename B::Tensor> part,
+                               const WeightFiles& files) {
   const TensorInfo& wanted = part.whole;
   const fs::path& file = files.path_of(wanted.name);
   if (const TensorInfo& stored = *files.find(wanted.name);
@@ -43,16 +44,18 @@ void load_trained_weights(const B& backend, const fs::path& checkpoint, const Ne
   const WeightFiles files = WeightFiles::open_file(checkpoint / weights_file_of(recipe));
   for (const auto& [name, parameter, aliases] : stored_parameters(network, recipe)) {
     if (!parameter.trainable() && !(recipe.lora && parameter.own_value().element() == Element::f32)) continue;
-    parameter.set_own_value(overwritten(
-        backend,
-        {stored_as(name, Element::f32, parameter.shape()), parameter.take_own_value(), parameter.own_offset()},
-        files));
+    parameter.set_own_value(overwritten(backend,
+                                        {stored_as(name, Element::f32, parameter.shape()),
+                                         parameter.take_own_value(), parameter.own_offset()},
+                                        files));
   }
 }
 
 template <Backend B>
-HeldPart<typename B::Tensor> held_part(const OptimizerSlot<B>& slot, const typename OptimizerSlot<B>::Part& part) {
-  return {stored_as(cat(slot.name, '.', part.name), part.tensor.element(), part.whole.value_or(part.tensor.shape())),
+HeldPart<typename B::Tensor> held_part(const OptimizerSlot<B>& slot,
+                                       const typename OptimizerSlot<B>::Part& part) {
+  return {stored_as(cat(slot.name, '.', part.name), part.tensor.element(),
+                    part.whole.value_or(part.tensor.shape())),
           part.tensor, part.offset, part.whole.has_value()};
 }
 

@@ -108,7 +108,8 @@ auto BasicTrainer<B>::load(std::string_view name, const Method& method) const ->
 }
 
 template <class B>
-TrainResult BasicTrainer<B>::fit(Model& model, const Dataset& data, const std::optional<Dataset>& held_out) const {
+TrainResult BasicTrainer<B>::fit(Model& model, const Dataset& data,
+                                 const std::optional<Dataset>& held_out) const {
   return fit(model, ranks().together([&] {
     model.require_trainable();
     const Planner plans = planner();
@@ -173,12 +174,14 @@ template <class B>
 TrainResult BasicTrainer<B>::run(const Model& model, const Plan& plan) const {
   const TokenizedRows& rows = *plan.rows_;
   const Schedule schedule = schedule_for(options_, rows.sampler->steps_per_epoch());
-  Json settings = run_settings(model.files_.name, model.recipe_, options_, plan, rows.max_length, schedule.total_steps);
+  Json settings =
+      run_settings(model.files_.name, model.recipe_, options_, plan, rows.max_length, schedule.total_steps);
   settings["parallel"] = policies_.parallelism;  // on one rank, a plan serves for any
   options_.log(describe(plan));
   if (world_size() == 1 && options_.ddp_timeout != TrainOptions().ddp_timeout)
     options_.log("ddp_timeout has no effect on one rank");
-  DeviceWork<B> work(model, mesh_, model.recipe_, rows, options_, plan, schedule, planner().rates_of(model.recipe_));
+  DeviceWork<B> work(model, mesh_, model.recipe_, rows, options_, plan, schedule,
+                     planner().rates_of(model.recipe_));
 
   std::optional<RunFolder> folder;
   const bool needs_identity = !options_.output_dir.empty() || world_size() > 1;
@@ -193,14 +196,16 @@ TrainResult BasicTrainer<B>::run(const Model& model, const Plan& plan) const {
   }
   std::vector<Callback> callbacks = ranks().is_first() ? trackers_for(options_) : std::vector<Callback>();
   callbacks.insert(callbacks.end(), callbacks_.begin(), callbacks_.end());
-  const RunOutline outline{settings, schedule.total_steps, rows.sampler->steps_per_epoch(), !rows.evaluated.empty(), ranks()};
+  const RunOutline outline{settings, schedule.total_steps, rows.sampler->steps_per_epoch(),
+                           !rows.evaluated.empty(), ranks()};
   return TrainingLoop(work, options_, outline, folder ? &*folder : nullptr, std::move(callbacks)).run();
 }
 
 template <class B>
 Evaluation BasicTrainer<B>::evaluate(const Model& model, const Plan& plan) const {
   return ranks().together([&] {
-    if (!plan.rows_ || plan.rows_->evaluated.empty()) throw InputError("evaluate takes a plan with rows to evaluate");
+    if (!plan.rows_ || plan.rows_->evaluated.empty())
+      throw InputError("evaluate takes a plan with rows to evaluate");
     require_usable(plan, &model);
     return *evaluate_in_passes(model, plan.rows_->evaluated, options_, plan);
   });
@@ -214,8 +219,9 @@ void BasicTrainer<B>::require_usable(const Plan& plan, const Model* model) const
   }
   const auto require_mesh = [&](const char* whose, int all, int shards) {
     if (all == world_size() && shards == mesh_.shards.size()) return;
-    throw InputError(cat(whose, " is for ", all, " ranks with ", shards, " to each copy of the model, but the ",
-                         "trainer has ", world_size(), " and ", mesh_.shards.size()));
+    throw InputError(cat(whose, " is for ", all, " ranks with ", shards,
+                         " to each copy of the model, but the ", "trainer has ", world_size(), " and ",
+                         mesh_.shards.size()));
   };
   require_mesh("the plan", plan.world_size, plan.shard_ranks);
   if (model != nullptr) require_mesh("the model", model->mesh_.all.size(), model->mesh_.shards.size());

@@ -64,7 +64,8 @@ inline void describe_batches(const Examples& rows, const Sampler& sampler, const
             " tokens"));
   }
   if (options.step_rows || batching.ranks > 1) {
-    const Index own = ceil_div(sampler.step_size(), batching.ranks), batch = std::min(options.batch_rows, own);
+    const Index own = ceil_div(sampler.step_size(), batching.ranks),
+                batch = std::min(options.batch_rows, own);
     log(cat("a step takes ", sampler.step_size(), ' ', item, ": batch size ", batch, ", accumulation ",
             ceil_div(own, batch), batching.ranks > 1 ? cat(", on each of ", batching.ranks, " ranks") : ""));
   }

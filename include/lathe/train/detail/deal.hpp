@@ -10,8 +10,8 @@
 
 namespace lathe::detail {
 
-/// The rank of each item. All wait for the slowest, so the longest item goes first, to the rank with the fewest
-/// tokens among those that have not had their number of items.
+/// The rank of each item. All wait for the slowest, so the longest item goes first, to the rank with the
+/// fewest tokens among those that have not had their number of items.
 inline std::vector<int> deal(const std::vector<Index>& tokens, int ranks) {
   std::vector<Index> order(tokens.size());
   std::iota(order.begin(), order.end(), 0);
@@ -33,7 +33,8 @@ inline std::vector<int> deal(const std::vector<Index>& tokens, int ranks) {
 }
 
 /// Each rank's rows, in the step's order. Packs stay whole. A short step leaves some ranks with none.
-inline std::vector<RowIds> rows_of_ranks(const Examples& examples, const Sampler& sampler, Index step, int ranks) {
+inline std::vector<RowIds> rows_of_ranks(const Examples& examples, const Sampler& sampler, Index step,
+                                         int ranks) {
   const std::vector<RowIds> items = sampler.items(step);
   std::vector<Index> tokens(items.size());
   for (std::size_t i = 0; ranks > 1 && i < items.size(); ++i) {

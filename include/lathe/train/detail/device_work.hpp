@@ -118,7 +118,9 @@ class DeviceWork final : public Work {
   const char* overflow_advice() const override { return detail::overflow_advice(model_.backend()); }
 
  private:
-  bool is_interrupted() const { return !options_.output_dir.empty() && DeferredSignals::any_is_pending(mesh_.all); }
+  bool is_interrupted() const {
+    return !options_.output_dir.empty() && DeferredSignals::any_is_pending(mesh_.all);
+  }
   std::vector<Batch> batches_of(Index step) const;
   void judge(StepMetrics& step, LossScale& loss_scale) const;
 
@@ -186,11 +188,12 @@ StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
   step.grad_norm = values_of(backend, norm).front();
 
   profiled.reset();
-  RankEffort own{.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-                 .ended_at = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(),
-                 .executed_flops = backend.flops() - flops_before,
-                 .peak_flops = peak_flops_,
-                 .peak_memory_bytes = backend.peak_memory_bytes()};
+  RankEffort own{
+      .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
+      .ended_at = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(),
+      .executed_flops = backend.flops() - flops_before,
+      .peak_flops = peak_flops_,
+      .peak_memory_bytes = backend.peak_memory_bytes()};
   for (const Batch& batch : batches) {
     own.tokens += std::ssize(batch.tokens);
     own.flops += rates_.of(batch);

@@ -37,7 +37,9 @@ inline Ranks imagined_ranks(const ImaginedJob& job) {
   return Ranks(std::make_shared<ImaginedTransport>(std::move(nodes)));
 }
 
-inline bool shards_in_groups(const TrainOptions& options) { return options.fsdp_hybrid || options.fsdp_group_size; }
+inline bool shards_in_groups(const TrainOptions& options) {
+  return options.fsdp_hybrid || options.fsdp_group_size;
+}
 
 /// How many ranks hold one copy of the model between them.
 inline int shard_ranks_for(std::string_view parallelism, const TrainOptions& options, const Ranks& ranks) {
@@ -72,7 +74,8 @@ inline TrainOptions as_heard_on(const Ranks& ranks, TrainOptions options) {
 
 inline Index least_of(const Ranks& ranks, Index own) { return std::ranges::min(ranks.all_gather(own)); }
 
-/// The least that any rank has, so that all make the same choices. Those on one machine share its free memory.
+/// The least that any rank has, so that all make the same choices. Those on one machine share its free
+/// memory.
 inline Machine machine_of_a_rank(Machine machine, const Ranks& ranks) {
   if (ranks.size() == 1) return machine;
   DeviceInfo& cpu = machine.cpu;

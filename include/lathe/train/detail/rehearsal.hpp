@@ -63,7 +63,8 @@ MemoryEstimate rehearse(const Meta& meta, const Workload& work, const Script& sc
   return memory;
 }
 
-/// Of one rank in a step of so many `passes`. Traffic does not depend on the rows, and is linear in the passes.
+/// Of one rank in a step of so many `passes`. Traffic does not depend on the rows, and is linear in the
+/// passes.
 template <Backend Meta>
 Traffic traffic_of(const Meta& meta, const Workload& work, Recompute recompute, Index passes) {
   const auto transport = std::make_shared<ImaginedTransport>(work.nodes);

@@ -102,7 +102,8 @@ class RunFolder {
   void apply_limit(const RunState& state) const {
     if (!options_.save_total_limit) return;
     ranks_.on_first([&] {
-      checkpoints_.keep_only(*options_.save_total_limit, state.best ? std::optional(state.best->step) : std::nullopt);
+      checkpoints_.keep_only(*options_.save_total_limit,
+                             state.best ? std::optional(state.best->step) : std::nullopt);
     });
   }
 
@@ -147,8 +148,8 @@ class RunFolder {
       }
     });
     options_.log(cat("resuming from ", path.string()));
-    for (const char* name :
-         {"device", "precision", "attn_impl", "micro_batch_tokens", "per_device_train_batch_size", "parallel", "world_size"}) {
+    for (const char* name : {"device", "precision", "attn_impl", "micro_batch_tokens",
+                             "per_device_train_batch_size", "parallel", "world_size"}) {
       if (const Json then = saved.value(name, settings_[name]); then != settings_[name])
         options_.log(
             cat(name, " was ", then.dump(), ", so the steps may round otherwise than an unbroken run's"));

@@ -42,8 +42,7 @@ void add_settings(Json& settings, const Options& options) {
 
 /// The options, with every one that was left open as it was settled.
 inline Json run_settings(const std::string& model, const NetworkRecipe& recipe, const TrainOptions& options,
-                         const Choices& choices, Index max_length,
-                         Index total_steps) {
+                         const Choices& choices, Index max_length, Index total_steps) {
   Json all{{"format_version", settings_format_version},
            {"model", model},
            {"method", !recipe.lora            ? "full"
@@ -78,7 +77,8 @@ std::string describe_run(const Model& model, Index rows, const Schedule& schedul
   }
   const auto millions = [](Index count) { return cat(std::fixed, std::setprecision(2), count / 1e6, 'M'); };
   return cat("training ", millions(trained), " of ", millions(all), " parameters on ",
-             model.ranks().size() > 1 ? cat(model.ranks().size(), " ranks of ") : "", model.backend().description(), ": ", rows, rows == 1 ? " row, " : " rows, ",
+             model.ranks().size() > 1 ? cat(model.ranks().size(), " ranks of ") : "",
+             model.backend().description(), ": ", rows, rows == 1 ? " row, " : " rows, ",
              schedule.total_steps, schedule.total_steps == 1 ? " step" : " steps");
 }
 

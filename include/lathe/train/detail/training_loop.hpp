@@ -66,8 +66,8 @@ class TrainingLoop {
     state_.loss_scale = work_.loss_scale_after(state_.loss_scale);
     const Ranks& ranks = outline_.ranks;
     state_.run_id = ranks.all_gather(state_.run_id).front();
-    const RunStart start{options_.output_dir,     outline_.settings,    state_.run_id,
-                         state_.steps_reported(), outline_.total_steps, options_.log, ranks.rank(), ranks.size()};
+    const RunStart start{options_.output_dir,  outline_.settings, state_.run_id, state_.steps_reported(),
+                         outline_.total_steps, options_.log,      ranks.rank(),  ranks.size()};
     for (const Callback& callback : callbacks_) callback.on_start(start);
 
     TrainResult result;
@@ -222,7 +222,9 @@ class TrainingLoop {
     return options_.early_stopping_patience && state_.stale_evaluations >= *options_.early_stopping_patience;
   }
 
-  bool is_interrupted() const { return folder_ != nullptr && DeferredSignals::any_is_pending(outline_.ranks); }
+  bool is_interrupted() const {
+    return folder_ != nullptr && DeferredSignals::any_is_pending(outline_.ranks);
+  }
 
   Work& work_;
   const TrainOptions& options_;

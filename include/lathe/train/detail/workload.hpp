@@ -65,10 +65,9 @@ inline std::vector<RowSizes> steps_to_plan(const Examples& examples, const Sampl
     }
   }
   // Once every row has come, further shuffles bring little new.
-  const bool saw_every_row = seen * std::ranges::min(sampler.laps_per_epoch()) >=
-                             static_cast<double>(sampler.steps_per_epoch());
-  if (seen < total_steps && !saw_every_row)
-    steps.push_back(worst_case(steps, examples, is_packed));
+  const bool saw_every_row =
+      seen * std::ranges::min(sampler.laps_per_epoch()) >= static_cast<double>(sampler.steps_per_epoch());
+  if (seen < total_steps && !saw_every_row) steps.push_back(worst_case(steps, examples, is_packed));
   release_pages(examples);
   return steps;
 }
