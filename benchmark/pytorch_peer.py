@@ -1,7 +1,7 @@
 """Trains with transformers, PEFT and PyTorch, as the other side of compare.py.
 
-It takes the flags of `lathe train`, and writes the same metrics.jsonl. OMP_NUM_THREADS sets its threads, unless
---threads does.
+It takes the flags of `lathe train`, and writes the same metrics.jsonl. --threads, or else
+OMP_NUM_THREADS, sets its threads.
 """
 
 import argparse
