@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -60,7 +61,7 @@ inline void prepare_for_mpirun() {
 
 /// Passes on what the ranks say. mpirun's own boxes of advice come last, and only if lathe has not explained
 /// the job's end itself, as when a rank was killed.
-inline void relay_messages(int pipe) {
+inline void relay_messages(int pipe, const std::atomic<int>& first_signal) {
   const std::unique_ptr<FILE, int (*)(FILE*)> messages(fdopen(pipe, "r"), std::fclose);
   std::string line, advice;
   bool is_in_a_box = false, is_explained = false;
@@ -68,7 +69,7 @@ inline void relay_messages(int pipe) {
     line += static_cast<char>(letter);
     if (letter != '\n') continue;
     const bool is_an_edge = line.starts_with(std::string(70, '-'));
-    const bool explains = line.starts_with("lathe: ") || line.starts_with("stopped ");
+    const bool explains = line.starts_with("lathe: ");
     is_explained |= explains;
     if (is_an_edge || (is_in_a_box && !explains) || line.find(": Forwarding signal") != std::string::npos) {
       advice += line;
@@ -78,7 +79,7 @@ inline void relay_messages(int pipe) {
     is_in_a_box ^= is_an_edge;
     line.clear();
   }
-  std::cerr << line << (is_explained ? "" : advice);
+  std::cerr << line << (is_explained || first_signal != 0 ? "" : advice);
 }
 
 /// In a session of its own, since a Ctrl-C that reached it would kill the ranks before they could save.
@@ -101,8 +102,8 @@ inline void relay_messages(int pipe) {
 }
 
 /// SIGTERM and Ctrl-C reach the ranks as SIGUSR1, which has them save first. Returns the job's exit status.
-inline int watch_mpirun(pid_t mpirun, const sigset_t& watched) {
-  int first_signal = 0, status = 0;
+inline int watch_mpirun(pid_t mpirun, const sigset_t& watched, std::atomic<int>& first_signal) {
+  int status = 0;
   for (std::time_t first_at = 0; waitpid(mpirun, &status, WNOHANG) == 0;) {
     int number = 0;
     if (sigwait(&watched, &number) != 0 || number == SIGCHLD) continue;
@@ -120,8 +121,16 @@ inline int watch_mpirun(pid_t mpirun, const sigset_t& watched) {
   return first_signal != 0 && code > by_signal ? by_signal + first_signal : code;
 }
 
+inline void require_no_pipe(const std::string& path) {
+  if (std::error_code none;
+      path == "/dev/stdin" || path.starts_with("/dev/fd/") || std::filesystem::is_fifo(path, none))
+    throw lathe::InputError(path + ": is a pipe, which several ranks cannot all read; save it as a file");
+}
+
 /// `command` is this program's words, from its name on.
 inline int run_on_local_ranks(int nproc, const std::vector<std::string>& command) {
+  for (const std::string& word : command)
+    require_no_pipe(word.substr(word.starts_with("--") ? word.find('=') + 1 : 0));
   const std::string count = std::to_string(nproc);
   std::vector<std::string> words{LATHE_MPIEXEC, "-host", "localhost:" + count, "-n", count};
   words.insert(words.end(), command.begin(), command.end());
@@ -140,8 +149,9 @@ inline int run_on_local_ranks(int nproc, const std::vector<std::string>& command
   if (mpirun == 0) become_mpirun(std::move(words), earlier, messages[1]);
   close(messages[1]);
   std::signal(SIGPIPE, SIG_IGN);  // the `tee` that reads the log may end first
-  const std::jthread relay(relay_messages, messages[0]);
-  return watch_mpirun(mpirun, watched);
+  std::atomic<int> first_signal = 0;
+  const std::jthread relay([&] { relay_messages(messages[0], first_signal); });
+  return watch_mpirun(mpirun, watched, first_signal);
 }
 
 #else

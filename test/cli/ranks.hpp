@@ -118,6 +118,7 @@ TEST_F(OnRanks, EvalAndGenerateAnswerOnce) {
 TEST_F(OnRanks, ARefusalIsOneLine) {
   expect_refusal(train + "--nproc 2 --parallel single", {"2 ranks", "use ddp or fsdp"});
   expect_refusal(train + "--nproc 2 --fsdp-group-size 3", {"must divide"});
+  expect_refusal(train + "--nproc 2 --eval-data=/dev/stdin", {"/dev/stdin: is a pipe"});
   expect_refusal(train + "--nproc 0", {"nproc must be from 1"});
 }
 
@@ -159,6 +160,7 @@ TEST_F(OnRanks, BadDataOnOneRankIsReportedOnceWithItsNumber) {
 TEST_F(OnRanks, ASaveThatOneRankMissesEndsTheJob) {
   for (const auto& [instead, message] : {std::pair{"returns", "rank 1 ended while others waited"},
                                          std::pair{"throws", "rank 1 ended while others waited"},
+                                         std::pair{"finalizes", "rank 1 ended while others waited"},
                                          std::pair{"sleeps", "waited 4 s for rank 1"}}) {
     const auto start = Clock::now();
     const Outcome outcome =

@@ -1,6 +1,9 @@
 // What several ranks write, and what becomes of them when one fails.
+#include <chrono>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <thread>
 #include <vector>
 
 #include "parallel/job.hpp"
@@ -77,6 +80,27 @@ TEST(Checkpoints, ADamagedOneIsPassedOverByAll) {
   EXPECT_TRUE(fs::exists(shared / "out/checkpoint-3.damaged"));
 }
 
+TEST(Checkpoints, AreNotDamagedBecauseOneRankCannotReadThemOrIsLate) {
+  const SharedDir shared;
+  train_three_steps<DDP>({.options = {.output_dir = shared / "out", .resume = true}});
+  const bool is_odd = world().rank() == 1;
+  EXPECT_NO_THROW(detail::verify(shared / (is_odd ? "unreachable" : "out/checkpoint-3"), world()));
+
+  const Ranks hasty = detail::ranks_under("ddp", /*timeout_seconds=*/4);
+  std::vector<std::string> said;
+  const auto look = [&] {
+    const detail::Checkpoints checkpoints(shared / "out", hasty);
+    if (!is_odd)
+      return void(checkpoints.newest_sound([&](std::string_view line) { said.emplace_back(line); }));
+    detail::found_by_first(hasty, {});  // it lists them with the others, and then stalls
+    std::this_thread::sleep_for(std::chrono::seconds(6));
+    throw Error("too late");
+  };
+  EXPECT_THAT([&] { hasty.together(look); }, ThrowsMessage<Error>(HasSubstr("waited 4 s for rank 1")));
+  EXPECT_THAT(said, testing::IsEmpty());
+  detail::ranks_under("ddp", TrainOptions().ddp_timeout);
+}
+
 TEST(Saving, ShardsMakeTheFileThatOneRankWrites) {
   const SharedDir shared;
   const TempDir own;
@@ -115,6 +139,23 @@ TEST(Failure, WhileTensorsAreOnTheirWayEndsTheWaiting) {
                                    collate(rows, std::vector<Index>{0})};
   const auto step = [&] { accumulate_gradients(model.backend(), model.network(), batches, RandomKey()); };
   EXPECT_THAT([&] { world().together(step); }, refuses_with("a token id must be", "(on rank 1)"));
+}
+
+TEST(Failure, OtherSettingsOrPromptsOnOneRankAreNamed) {
+  const bool is_odd = world().rank() == 1;
+  const Trainer<Cpu, fp32, FSDP> seeded(quiet({.seed = is_odd ? 1U : 2U}));
+  EXPECT_THAT([&] { seeded.load(tiny_model("llama")); },
+              refuses_with("seed is 2 on rank 0, but 1 on rank 1"));
+  const auto model = Trainer<Cpu, fp32, FSDP>(quiet()).load(tiny_model("llama"));
+  EXPECT_THAT([&] { model.generate(is_odd ? "Oak" : "Ash"); }, refuses_with("rank 1 has other prompts"));
+}
+
+TEST(Failure, RanksInDifferentCallsAreToldSo) {
+  const auto differ = [] {
+    if (world().rank() == 1) return world().barrier();
+    world().all_gather(1.5);
+  };
+  EXPECT_THAT([&] { world().together(differ); }, ThrowsMessage<Error>(HasSubstr("is in another call")));
 }
 
 TEST(Failure, OtherDataOnOneRankIsNamed) {

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include <lathe/data/detail/content_hash.hpp>
 #include <lathe/train/detail/prompt_queue.hpp>
 #include <lathe/train/generate_options.hpp>
 #include <lathe/train/step.hpp>
@@ -24,6 +25,14 @@ Tensor logits_of_head(const B& backend, const Tensor& x, const Tensor& weight,
   const Product<Tensor> base{x, weight, Transposed::right};
   if (!update.low) return matmul(backend, {base}, {.element = Element::f32});
   return matmul(backend, {base, {update.low, update.up, Transposed::right}}, {.element = Element::f32});
+}
+
+inline std::string fingerprint_of(std::span<const Prompt> prompts, const GenerateOptions& options) {
+  std::string all =
+      cat(options.max_new_tokens, ' ', options.batch_size, ' ', join(options.stop),
+          join(options.stop_token_ids), ' ', options.seed.value_or(GenerateOptions::default_seed));
+  for (const Prompt& prompt : prompts) all += join(prompt.ids) + ';';
+  return hash_text(all);
 }
 
 /// Ranks that gather weights together must go on alike, even if their hardware rounds otherwise.

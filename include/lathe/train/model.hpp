@@ -110,6 +110,9 @@ template <Backend B>
 void Model<B>::generate_batch(std::span<const Prompt> prompts, const GenerateOptions& options,
                               const ReplySink& on_reply) const {
   (mesh_.is_sharded() ? mesh_.all : Ranks()).together([&] {
+    if (mesh_.is_sharded())
+      detail::require_the_same(mesh_.all, "prompts to generate from under FSDP",
+                               detail::fingerprint_of(prompts, options));
     detail::Replies replies(files_.required_codec(), network_.vocabulary(), prompts, options, on_reply);
     detail::continue_prompts(backend_, network_, prompts, options,
                              [&](std::size_t prompt, TokenId token, bool is_last) {

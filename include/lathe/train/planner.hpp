@@ -263,6 +263,7 @@ Plan BasicPlanner<Meta>::loading(ModelSource source, HeldBytes held) const {
   (trains ? work.steps : work.evaluated).push_back({{.tokens = 2, .targets = 1}});
   work.freeze = options_.freeze;
   work.optim = options_.optim;
+  require_the_same_settings(ranks_, options_, policies_, work.recipe);
   BasicPlanner least = *this;
   least.options_ = {.fsdp_hybrid = options_.fsdp_hybrid,
                     .fsdp_group_size = options_.fsdp_group_size,
@@ -298,6 +299,7 @@ Plan BasicPlanner<Meta>::over(TokenizedRows rows, const ModelFiles& files, const
 
 template <class Meta>
 Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
+  require_the_same_settings(ranks_, options_, policies_, work.recipe);
   FixedChoices fixed = runtime_choices();
   if (policies_.device != "auto") fixed.device = policies_.device;
   if (policies_.precision != "auto") fixed.precision = policies_.precision;
@@ -314,7 +316,7 @@ Plan BasicPlanner<Meta>::settle(Workload work, HeldBytes held) const {
   const auto decider = [&](const Workload& some_work, const FixedChoices& some_fixed) {
     return decide_for(machine, some_work, some_fixed, held);
   };
-  const ResumedChoices resumed(options_, /*trains=*/!work.steps.empty(), fixed);
+  const ResumedChoices resumed(options_, /*trains=*/!work.steps.empty(), fixed, ranks_);
   Plan plan(resumed.explained(decide_parallelism(machine, work, resumed.fixed(), held)));
   if (plan.world_size > 1 && !work.steps.empty()) {
     const Index passes =
@@ -373,6 +375,8 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
     const Index reused = held.spare + std::min(held.live, memory.weights);  // any more is another model's
     memory.process =
         std::max<Index>(machine.resident_bytes - reused, 0) + choices.threads.value * cpu_scratch_bytes;
+    // A machine that has the weights already knows their types, which the others take from the config.
+    memory = std::ranges::max(ranks_.all_gather(memory), {}, &MemoryEstimate::peak_bytes);
     known.emplace_back(wanted, memory);
     return memory;
   });

@@ -83,7 +83,21 @@ class Runtime {
       throw InputError(
           detail::cat("threads must be from 1 to ", RuntimeOptions::max_threads, ", got ", *options.threads));
     }
-    if (!owns_kokkos_) return;
+    if (owns_kokkos_) start_kokkos(argc, argv, options);
+    ++alive_;
+  }
+
+  Runtime(const Runtime&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+
+  ~Runtime() {
+    if (--alive_ == 0 && detail::world_transport)
+      detail::world_transport->close(/*has_failed=*/std::uncaught_exceptions() > 0);
+    if (owns_kokkos_) Kokkos::finalize();
+  }
+
+ private:
+  static void start_kokkos(int argc, const char* const* argv, const RuntimeOptions& options) {
     if (Kokkos::is_finalized())
       throw Error("a process can have only one lathe::Runtime: Kokkos cannot start twice");
 
@@ -113,17 +127,7 @@ class Runtime {
     Kokkos::initialize(count, pointers.data());
   }
 
-  Runtime(const Runtime&) = delete;
-  Runtime& operator=(const Runtime&) = delete;
-
-  ~Runtime() {
-    if (!owns_kokkos_) return;
-    if (detail::world_transport)
-      detail::world_transport->close(/*has_failed=*/std::uncaught_exceptions() > 0);
-    Kokkos::finalize();
-  }
-
- private:
+  static inline int alive_ = 0;  // the last one leaves the other ranks
   bool owns_kokkos_;
 };
 

@@ -72,6 +72,7 @@ class MpiTransport final : public Transport {
   Ticket start(Exchange exchange) override {
     const std::lock_guard lock(mutex_);
     if (is_closed_) throw Error("the lathe::Runtime has ended, and with it the other ranks");
+    if (departed_) throw PeerStopped(stop_text({Standing::ended}, *departed_));
     MpiFlight& flight = flights_.emplace(++last_ticket_, std::move(exchange.memory)).first->second;
     flight.post(exchange, data_);
     wake_.notify_one();
@@ -80,9 +81,10 @@ class MpiTransport final : public Transport {
 
   void wait(Ticket ticket) override {
     const std::lock_guard lock(mutex_);
-    if (mover_failure_) throw Error(*std::exchange(mover_failure_, std::nullopt));
+    if (mover_failure_) throw ExchangeFailed(*std::exchange(mover_failure_, std::nullopt));
     const auto found = flights_.find(ticket);
-    if (found == flights_.end()) throw Error("an earlier failure cut this model's work short; load it again");
+    if (found == flights_.end())
+      throw ExchangeFailed("an earlier failure cut this model's work short; load it again");
     MpiFlight& flight = found->second;
     for (Patience patience; !flight.has_landed();) {
       if (flight.advance()) {
@@ -97,10 +99,23 @@ class MpiTransport final : public Transport {
 
   std::vector<Standing> regroup(const Standing& own) override {
     const std::lock_guard lock(mutex_);
-    if (auto all = share(own, std::min(grace_seconds, timeout_seconds))) return *std::move(all);
-    std::cerr << cat("lathe: ", stop_text(own, rank_), '\n') << std::flush;
-    MPI_Abort(MPI_COMM_WORLD, own.kind == Standing::refused_input ? 2 : 1);
-    std::_Exit(1);
+    mover_failure_.reset();
+    MpiFlight& telling = tell_all(own);
+    std::vector<Standing> all;
+    for (const Patience patience; all.size() < nodes_.size(); patience.pause()) {
+      telling.advance();
+      while (all.size() < nodes_.size() && standing_of(static_cast<int>(all.size())) != nullptr)
+        all.push_back(heard_[static_cast<int>(all.size())]);
+      if (all.size() < nodes_.size() && patience.seconds() > std::min(grace_seconds, timeout_seconds))
+        abort_job(own);
+    }
+    std::erase_if(heard_, [](const auto& entry) { return entry.second.kind != Standing::ended; });
+    if (heard_.empty()) {
+      data_ = new_channel();  // the old one may still hold stray messages
+    } else {
+      departed_ = heard_.begin()->first;
+    }
+    return all;
   }
 
   /// Those that still wait for this rank learn that it has ended. After a failure it may leave without
@@ -112,20 +127,30 @@ class MpiTransport final : public Transport {
     }
     wake_.notify_one();
     if (mover_.joinable()) mover_.join();
-    if (!owns_mpi_ || !mpi_is_running()) return;
+    if (!mpi_is_running()) return;
     try {
-      while (const auto all = share({Standing::ended}, has_failed ? grace_seconds : forever)) {
-        if (!have_ended(*all)) continue;
-        MPI_Finalize();
-        return;
+      MpiFlight& telling = tell_all({Standing::ended});
+      if (!owns_mpi_) return telling.abandon();
+      const Patience patience;
+      for (int peer = 0; peer < std::ssize(nodes_);) {
+        telling.advance();
+        if (const Standing* standing = standing_of(peer); standing == nullptr) {
+          if (has_failed && patience.seconds() > grace_seconds) return;
+          patience.pause();
+        } else if (standing->kind == Standing::ended) {
+          ++peer;
+        } else {
+          heard_.erase(peer);
+        }
       }
-    } catch (const Error& error) {
+      MPI_Finalize();
+    } catch (const ExchangeFailed& error) {
       std::cerr << error.what() << '\n';
     }
   }
 
  private:
-  static constexpr double grace_seconds = 20, forever = 1e30;
+  static constexpr double grace_seconds = 20;
 
   static MPI_Comm new_channel() {
     MPI_Comm channel = MPI_COMM_NULL;
@@ -134,8 +159,10 @@ class MpiTransport final : public Transport {
     return channel;
   }
 
-  static bool have_ended(const std::vector<Standing>& all) {
-    return std::ranges::count(all, Standing::ended, &Standing::kind) == std::ssize(all);
+  [[noreturn]] void abort_job(const Standing& own) const {
+    std::cerr << cat("lathe: ", stop_text(own, rank_), '\n') << std::flush;
+    MPI_Abort(MPI_COMM_WORLD, own.kind == Standing::refused_input ? 2 : 1);
+    std::_Exit(1);
   }
 
   void find_nodes() {
@@ -160,7 +187,7 @@ class MpiTransport final : public Transport {
           flight.advance();
           is_busy |= !flight.has_landed();
         }
-      } catch (const Error& error) {
+      } catch (const ExchangeFailed& error) {
         mover_failure_ = error.what();
       }
       if (is_busy) {
@@ -193,12 +220,13 @@ class MpiTransport final : public Transport {
       throw PeerStopped(stop_text(*standing, peer));
     }
     if (waited < timeout_seconds) return;
-    throw Error(cat("waited ", timeout_seconds, " s for rank", peers.size() > 1 ? "s " : " ", join(peers),
-                    "; every rank must make the same calls, and ddp_timeout sets how long one may lag"));
+    throw ExchangeFailed(
+        cat("waited ", timeout_seconds, " s for rank", peers.size() > 1 ? "s " : " ", join(peers),
+            "; every rank must make the same calls, and ddp_timeout sets how long one may lag"));
   }
 
-  /// Nothing if some rank stays silent for `seconds`.
-  std::optional<std::vector<Standing>> share(const Standing& own, double seconds) {
+  /// Gives up every exchange, and sends each rank, this one too, the reason.
+  MpiFlight& tell_all(const Standing& own) {
     for (auto& [ticket, flight] : std::exchange(flights_, {}))
       abandoned_.emplace_back(std::move(flight)).abandon();
     constexpr std::size_t longest_text = 2000;  // so that a notice goes out at once, with no handshake
@@ -208,22 +236,7 @@ class MpiTransport final : public Transport {
       notices.sends.push_back({peer, reinterpret_cast<std::byte*>(notice.data()), std::ssize(notice)});
     MpiFlight& sending = abandoned_.emplace_back(nullptr);
     sending.post(notices, notices_);
-
-    std::vector<Standing> all;
-    for (const Patience patience; all.size() < nodes_.size() || !sending.has_landed();) {
-      sending.advance();
-      if (const Standing* next =
-              all.size() < nodes_.size() ? standing_of(static_cast<int>(all.size())) : nullptr) {
-        all.push_back(*next);
-      } else if (patience.seconds() > seconds) {
-        return std::nullopt;
-      } else {
-        patience.pause();
-      }
-    }
-    heard_.clear();
-    if (!have_ended(all)) data_ = new_channel();  // the old one may still hold stray messages
-    return all;
+    return sending;
   }
 
   bool owns_mpi_, is_closed_ = false;
@@ -235,6 +248,7 @@ class MpiTransport final : public Transport {
   std::list<MpiFlight> abandoned_;
   std::list<std::string> sent_;
   std::map<int, Standing> heard_;
+  std::optional<int> departed_;  // a rank that has ended, after which no exchange can succeed
   std::optional<std::string> mover_failure_;
   std::mutex mutex_;  // around every call to MPI
   std::condition_variable wake_;

@@ -22,7 +22,7 @@ inline void check_mpi(int status, const char* call) {
   std::array<char, MPI_MAX_ERROR_STRING> text{};
   int length = 0;
   MPI_Error_string(status, text.data(), &length);
-  throw Error(cat(call, " failed: ", text.data()));
+  throw ExchangeFailed(cat(call, " failed: ", text.data()));
 }
 
 class MpiFlight {
@@ -41,18 +41,20 @@ class MpiFlight {
   bool advance() {
     if (has_landed()) return false;
     ended_.resize(requests_.size());
+    statuses_.resize(requests_.size());
     int count = 0;
-    check_mpi(MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count, ended_.data(),
-                           MPI_STATUSES_IGNORE),
-              "MPI_Testsome");
+    const int outcome = MPI_Testsome(static_cast<int>(requests_.size()), requests_.data(), &count,
+                                     ended_.data(), statuses_.data());
+    if (outcome != MPI_ERR_IN_STATUS) check_mpi(outcome, "MPI_Testsome");
     landed_ += std::max(count, 0);
+    for (int i = 0; i < count; ++i) require_as_posted(ended_[i], statuses_[i], outcome == MPI_ERR_IN_STATUS);
     return count > 0;
   }
 
   std::set<int> awaited_peers() const {
     std::set<int> peers;
     for (std::size_t i = 0; i < requests_.size(); ++i) {
-      if (requests_[i] != MPI_REQUEST_NULL) peers.insert(peers_[i]);
+      if (requests_[i] != MPI_REQUEST_NULL) peers.insert(postings_[i].peer);
     }
     return peers;
   }
@@ -73,6 +75,24 @@ class MpiFlight {
   /// Smaller ones to one peer go together, since each would cost more in latency than in bytes.
   static constexpr Index small_bytes = 32 << 10;
 
+  struct Posting {
+    int peer;
+    Index bytes;
+  };
+
+  /// A message of another size shows that the two ranks are not in the same collective.
+  void require_as_posted(std::size_t request, const MPI_Status& status, bool has_error_field) const {
+    int kind = MPI_SUCCESS, bytes = 0;
+    if (has_error_field) MPI_Error_class(status.MPI_ERROR, &kind);
+    if (kind != MPI_SUCCESS && kind != MPI_ERR_TRUNCATE)
+      check_mpi(kind, cat("an exchange with rank ", postings_[request].peer).c_str());
+    if (request >= receives_) return;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    if (kind == MPI_SUCCESS && bytes == postings_[request].bytes) return;
+    throw ExchangeFailed(
+        cat("rank ", postings_[request].peer, " is in another call; every rank must make the same calls"));
+  }
+
   struct Bundle {
     std::vector<int> lengths;
     std::vector<MPI_Aint> places;
@@ -80,8 +100,8 @@ class MpiFlight {
   };
 
   void post(const std::vector<Message>& messages, MPI_Comm channel, bool sends) {
-    const auto post_one = [&](int peer, void* data, Index count, MPI_Datatype type) {
-      peers_.push_back(peer);
+    const auto post_one = [&](int peer, void* data, Index count, MPI_Datatype type, Index bytes) {
+      postings_.push_back({peer, bytes});
       MPI_Request* request = &requests_.emplace_back(MPI_REQUEST_NULL);
       check_mpi(sends ? MPI_Isend(data, static_cast<int>(count), type, peer, 0, channel, request)
                       : MPI_Irecv(data, static_cast<int>(count), type, peer, 0, channel, request),
@@ -93,15 +113,17 @@ class MpiFlight {
                                          bundle.places.data(), MPI_BYTE, &type),
                 "MPI_Type_create_hindexed");
       check_mpi(MPI_Type_commit(&type), "MPI_Type_commit");
-      post_one(peer, MPI_BOTTOM, 1, type);
+      post_one(peer, MPI_BOTTOM, 1, type, bundle.bytes);
       MPI_Type_free(&type);
     };
 
     std::map<int, Bundle> bundles;
     for (const auto& [peer, data, bytes] : messages) {
       if (bytes >= small_bytes) {
-        for (Index done = 0; done < bytes; done += piece_bytes)
-          post_one(peer, data + done, std::min(piece_bytes, bytes - done), MPI_BYTE);
+        for (Index done = 0; done < bytes; done += piece_bytes) {
+          const Index piece = std::min(piece_bytes, bytes - done);
+          post_one(peer, data + done, piece, MPI_BYTE, piece);
+        }
         continue;
       }
       Bundle& bundle = bundles[peer];
@@ -117,7 +139,9 @@ class MpiFlight {
 
   std::shared_ptr<void> memory_;
   std::vector<MPI_Request> requests_;  // the receives come first
-  std::vector<int> peers_, ended_;
+  std::vector<Posting> postings_;
+  std::vector<int> ended_;
+  std::vector<MPI_Status> statuses_;
   std::size_t receives_ = 0, landed_ = 0;
 };
 

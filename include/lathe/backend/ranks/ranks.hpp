@@ -196,7 +196,7 @@ class Ranks {
       throw;
     } catch (const Error&) {
       return;
-    } catch (const detail::PeerStopped&) {
+    } catch (const detail::ExchangeFailed&) {
       return;
     } catch (const std::bad_alloc&) {
       return;
@@ -213,6 +213,18 @@ namespace detail {
 inline int ranks_on_this_node(const Ranks& ranks) {
   const std::vector<int> nodes = ranks.nodes();
   return static_cast<int>(std::ranges::count(nodes, nodes[ranks.rank()]));
+}
+
+/// `fingerprint` is of something that every rank has been given for itself. Nothing if all have the first's.
+inline std::optional<int> first_that_differs(const Ranks& ranks, const std::string& fingerprint) {
+  const std::vector<std::string> all = ranks.all_gather(fingerprint);
+  const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != all.front(); });
+  return other != all.end() ? std::optional(static_cast<int>(other - all.begin())) : std::nullopt;
+}
+
+inline void require_the_same(const Ranks& ranks, const std::string& what, const std::string& fingerprint) {
+  if (const std::optional<int> rank = first_that_differs(ranks, fingerprint))
+    throw InputError(cat("rank ", *rank, " has other ", what, " than rank 0; all must be given the same"));
 }
 
 /// One rank on each machine runs `work` before the others do, who then find its downloads and its tokens in

@@ -36,15 +36,22 @@ struct Standing {
   friend bool operator==(const Standing&, const Standing&) = default;
 };
 
-/// A rank that this one waited for has stopped exchanging. It is no Error, so that nothing which handles
-/// those goes on as if the job were whole.
-class PeerStopped : public std::exception {
+/// The ranks are no longer in step. It is no Error, so that nothing which handles those goes on as if they
+/// were.
+class ExchangeFailed : public std::exception {
  public:
-  explicit PeerStopped(std::string message) : message_(std::make_shared<std::string>(std::move(message))) {}
+  explicit ExchangeFailed(std::string message)
+      : message_(std::make_shared<std::string>(std::move(message))) {}
   const char* what() const noexcept override { return message_->c_str(); }
 
  private:
   std::shared_ptr<const std::string> message_;
+};
+
+/// Because a rank that this one waited for has stopped exchanging.
+class PeerStopped : public ExchangeFailed {
+ public:
+  using ExchangeFailed::ExchangeFailed;
 };
 
 inline std::string with_rank(const std::string& message, std::size_t rank) {
@@ -71,7 +78,7 @@ class Transport {
   virtual const std::vector<int>& nodes() const = 0;
 
   virtual Ticket start(Exchange exchange) = 0;
-  /// Throws PeerStopped, or an Error once it has waited `timeout_seconds`.
+  /// Throws ExchangeFailed, at the latest once nothing has moved for `timeout_seconds`.
   virtual void wait(Ticket ticket) = 0;
 
   /// Gives up every exchange, and learns each rank's standing. Exchanges can then start afresh. If some rank

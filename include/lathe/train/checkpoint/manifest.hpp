@@ -85,8 +85,7 @@ inline JsonFields read_manifest(const fs::path& checkpoint) {
   return manifest;
 }
 
-/// Reads every byte. Throws an InputError that names the first file that is not as it was written.
-inline void verify(const fs::path& checkpoint, const Ranks& ranks) {
+inline void verify_in_shares(const fs::path& checkpoint, const Ranks& ranks) {
   std::optional<JsonFields> manifest;
   std::exception_ptr is_newer;  // which must keep its type
   ranks.on_each([&] {
@@ -110,6 +109,18 @@ inline void verify(const fs::path& checkpoint, const Ranks& ranks) {
     });
     if (hash_file(file, ranks) != wanted.get<std::string>("xxh3"))
       throw InputError(cat(file.string(), ": does not match its checksum"));
+  }
+}
+
+/// Reads every byte. Throws an InputError that names the first file that is not as it was written.
+inline void verify(const fs::path& checkpoint, const Ranks& ranks) {
+  try {
+    verify_in_shares(checkpoint, ranks);
+  } catch (const NewerCheckpoint&) {
+    throw;
+  } catch (const Error&) {  // one machine's hiccup must not cost a sound checkpoint
+    if (ranks.size() == 1) throw;
+    ranks.on_first([&] { verify_in_shares(checkpoint, Ranks()); });
   }
 }
 

@@ -2,6 +2,7 @@
 // reads and writes only what it holds.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <utility>
@@ -42,7 +43,10 @@ template <Backend B>
 void load_trained_weights(const B& backend, const fs::path& checkpoint, const Network<B>& network,
                           const NetworkRecipe& recipe) {
   const WeightFiles files = WeightFiles::open_file(checkpoint / weights_file_of(recipe));
-  for (const auto& [name, parameter, aliases] : stored_parameters(network, recipe)) {
+  // A frozen table goes before the trained rows that are written into it.
+  std::vector<nn::NamedParameter<B>> stored = stored_parameters(network, recipe);
+  std::ranges::partition(stored, [](const auto& named) { return !named.parameter.trainable(); });
+  for (const auto& [name, parameter, aliases] : stored) {
     if (!parameter.trainable() && !(recipe.lora && parameter.own_value().element() == Element::f32)) continue;
     parameter.set_own_value(overwritten(backend,
                                         {stored_as(name, Element::f32, parameter.shape()),

@@ -147,7 +147,12 @@ template <class B>
 auto BasicTrainer<B>::load(const Plan& plan) const -> Model {
   return ranks().together([&] {
     require_usable(plan, nullptr);
-    return Model(backend_, mesh_, plan.source_->files, plan.source_->new_lora, options_);
+    Model model(backend_, mesh_, plan.source_->files, plan.source_->new_lora, options_);
+    if (const NetworkRecipe& recipe = model.recipe_; world_size() > 1 && !recipe.from_scratch) {
+      const std::string adapter = recipe.adapter ? hash_file(*recipe.adapter / adapter_weights_file) : "";
+      require_the_same(ranks(), "weights", weights_fingerprint(recipe.folder) + adapter);
+    }
+    return model;
   });
 }
 
@@ -184,11 +189,8 @@ TrainResult BasicTrainer<B>::run(const Model& model, const Plan& plan) const {
                      planner().rates_of(model.recipe_));
 
   std::optional<RunFolder> folder;
-  const bool needs_identity = !options_.output_dir.empty() || world_size() > 1;
-  // Now, since its files may be gone by the first save.
-  const Json identity = needs_identity ? model_identity(model.recipe_) : Json();
-  if (world_size() > 1) require_the_same(ranks(), "weights", identity.dump());
   if (!options_.output_dir.empty()) {
+    const Json identity = model_identity(model.recipe_);  // now: its files may be gone by the first save
     const auto inputs = [&rows, identity] {
       return inputs_identity(identity, rows.trained, rows.evaluated, rows.sampler->step_size());
     };

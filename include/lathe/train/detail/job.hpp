@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -11,6 +12,8 @@
 #include <lathe/backend/machine.hpp>
 #include <lathe/backend/ranks/mesh.hpp>
 #include <lathe/backend/ranks/world.hpp>
+#include <lathe/policy/table.hpp>
+#include <lathe/train/detail/run_settings.hpp>
 #include <lathe/train/options.hpp>
 
 namespace lathe {
@@ -89,13 +92,30 @@ inline Machine machine_of_a_rank(Machine machine, const Ranks& ranks) {
   return machine;
 }
 
-/// `fingerprint` is of something that every rank has read for itself.
-inline void require_the_same(const Ranks& ranks, std::string_view what, const std::string& fingerprint) {
-  const std::vector<std::string> all = ranks.all_gather(fingerprint);
-  const auto other = std::ranges::find_if(all, [&](const std::string& each) { return each != all.front(); });
-  if (other == all.end()) return;
-  throw InputError(cat("rank ", other - all.begin(), " has other ", what,
-                       " than rank 0; every rank must see the same files, and get the same options"));
+/// Ranks that differ in these would train different models, and save a mixture of them.
+inline void require_the_same_settings(const Ranks& ranks, const TrainOptions& options,
+                                      const PolicyNames& policies, const NetworkRecipe& recipe) {
+  if (ranks.size() == 1) return;
+  Json own{{"device", policies.device},
+           {"precision", policies.precision},
+           {"parallel", policies.parallelism},
+           {"quantization", recipe.quantization_name()},
+           {"method", recipe.lora ? "lora" : "full"}};
+  add_settings(own, options);
+  add_settings(own, recipe.lora.value_or(Lora()));
+  for (const char* path : {"output_dir", "cache_dir", "tokenizer", "chat_template"}) own.erase(path);
+  const std::string text = own.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  if (const std::optional<int> rank = first_that_differs(ranks, text)) {
+    const std::vector<std::string> all = ranks.all_gather(text);
+    const Json first = Json::parse(all.front()), other = Json::parse(all[*rank]);
+    for (const auto& entry : first.items()) {
+      if (const Json theirs = other.value(entry.key(), Json()); theirs != entry.value()) {
+        throw InputError(cat(entry.key(), " is ", entry.value().dump(), " on rank 0, but ", theirs.dump(),
+                             " on rank ", *rank, "; all must be given the same"));
+      }
+    }
+  }
+  require_the_same(ranks, "values in config.json", recipe.config.json().dump());
 }
 
 }  // namespace detail

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -15,15 +14,15 @@ namespace lathe::detail {
 class ResumedChoices {
  public:
   /// What the user `asked` for comes first.
-  ResumedChoices(const TrainOptions& options, bool trains, const FixedChoices& asked)
+  ResumedChoices(const TrainOptions& options, bool trains, const FixedChoices& asked, const Ranks& ranks)
       : asked_(asked), fixed_(asked) {
-    const std::optional<JsonFields> saved =
-        trains && options.resume ? newest_settings(options.output_dir) : std::nullopt;
-    if (!saved) return;
-    if (!asked.precision) fixed_.precision = saved->get<std::string>("precision");
-    if (!asked.micro_batch_tokens) fixed_.micro_batch_tokens = saved->get<Index>("micro_batch_tokens");
+    if (!trains || !options.resume) return;
+    const Json saved = found_by_first(ranks, [&] { return newest_choices(options.output_dir); });
+    if (saved.is_null()) return;
+    if (!asked.precision) fixed_.precision = saved["precision"].get<std::string>();
+    if (!asked.micro_batch_tokens) fixed_.micro_batch_tokens = saved["micro_batch_tokens"].get<Index>();
     const auto names = value_names(Recompute{});
-    const auto named = std::ranges::find(names, saved->get<std::string>("recompute"));
+    const auto named = std::ranges::find(names, saved["recompute"].get<std::string>());
     if (!asked.recompute && named != names.end())
       fixed_.recompute = static_cast<Recompute>(named - names.begin());
   }
@@ -39,16 +38,19 @@ class ResumedChoices {
   }
 
  private:
-  static std::optional<JsonFields> newest_settings(const fs::path& folder) {
+  static Json newest_choices(const fs::path& folder) {
     const Checkpoints checkpoints(folder);
     for (const Index step : checkpoints.steps()) {
       try {
-        return read_manifest(checkpoints.path_of(step)).object("settings");
+        const JsonFields settings = read_manifest(checkpoints.path_of(step)).object("settings");
+        return {{"precision", settings.get<std::string>("precision")},
+                {"micro_batch_tokens", settings.get<Index>("micro_batch_tokens")},
+                {"recompute", settings.get<std::string>("recompute")}};
       } catch (const Error&) {
         continue;  // the run itself reports the damage
       }
     }
-    return std::nullopt;
+    return nullptr;
   }
 
   FixedChoices asked_, fixed_;

@@ -115,7 +115,8 @@ class TrainingLoop {
     if (step.step == 1) step.evaluation_before = state_.before;
     if (step.step < step.total_steps && !is_due(eval_strategy_of(options_), options_.eval_steps)) return true;
     step.samples = work_.sample_replies();
-    if (step.samples.size() < options_.sample_prompts.size() && is_interrupted()) return false;
+    if (outline_.ranks.any(step.samples.size() < options_.sample_prompts.size()) && is_interrupted())
+      return false;
     if (outline_.has_held_out_rows) {
       step.evaluation = work_.evaluate();
       if (!step.evaluation) return false;
