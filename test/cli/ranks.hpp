@@ -78,14 +78,15 @@ class OnRanks : public Resumable {
   }
 };
 
-TEST_F(OnRanks, ACheckpointOfThreeResumesOnTwoAndOnOne) {
+TEST_F(OnRanks, ACheckpointResumesOnMoreRanksAndOnFewer) {
   const std::string flags =
       "--global-batch-size 5 --dropout 0.1 --learning-rate 1e-3 --lr-scheduler-type constant --resume "
       "--max-steps ";
   finish_in("unbroken", flags + "9");
-  const Outcome first = finish_in("out", flags + "3 --nproc 3 --parallel fsdp");
+  const Outcome first = finish_in("out", flags + "2 --nproc 2 --parallel fsdp");
   EXPECT_EQ(first.out, "saved the model in out\n");
-  EXPECT_THAT(first.err, HasSubstr("on 3 ranks of cpu"));
+  EXPECT_THAT(first.err, HasSubstr("on 2 ranks of cpu"));
+  finish_in("out", flags + "4 --nproc 3 --parallel fsdp");
   EXPECT_THAT(finish_in("out", flags + "6 --nproc 2").err, HasSubstr("world_size was 3"));
   finish_in("out", flags + "9 --parallel fsdp");
   expect_losses_of_unbroken();
