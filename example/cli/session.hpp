@@ -40,8 +40,6 @@ void on_all_ranks(Request& request, const Work& work) {
   Session session(request);
   const lathe::Ranks ranks = lathe::world();
   if (!ranks.is_first()) {
-    request.options.log = lathe::log_nothing;
-    request.options.download_progress = {};
     session.progress.mute();
     if (std::freopen("/dev/null", "w", stdout) == nullptr) throw lathe::Error("cannot open /dev/null");
   }

@@ -88,7 +88,7 @@ void call_every_op(const CompileOnlyEngine<T>& engine, const DenseTensor& t) {
   const auto communicator = communicator_for(engine, Ranks());
   communicator.all_gather({});
   communicator.all_reduce({}, 1);
-  communicator.reduce_scatter({}, 1);
+  communicator.reduce_scatter({}, 1, 1);
 }
 
 template void call_every_op(const CompileOnlyEngine<float>&, const DenseTensor&);

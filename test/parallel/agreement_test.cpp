@@ -203,7 +203,9 @@ TEST(Collectives, SumAndGatherTensorsOfAnySize) {
     }
     const auto x = tensor_from(backend, shape, own);
     const auto layout = std::make_shared<const detail::ShardLayout>(planner.floats(shape));
-    const auto shard = communicator.reduce_scatter({{x, layout}}, 0.5F).get().front();
+    const int rounds = 1 + static_cast<int>(random() % 5);
+    const auto half = communicator.reduce_scatter({{x, layout}}, 0.25F, rounds).get().front();
+    const auto shard = communicator.reduce_scatter({{x, layout, half}}, 0.25F, rounds).get().front();
     EXPECT_TRUE(values_of(backend, communicator.all_gather({{shard, layout, Element::f32}}).get().front()) ==
                 want);
     for (const auto& sum : communicator.all_reduce({x, x, x}, 0.5F).get())

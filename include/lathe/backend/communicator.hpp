@@ -77,15 +77,17 @@ class Pending {
 };
 
 /// Every rank starts the same collectives in the same order, and gets the same bits. Sums are of f32 tensors,
-/// and are multiplied by `factor`.
+/// and are multiplied by `factor`. A scatter in more `rounds` needs less room for what arrives, but overlaps
+/// only its first round with other work.
 template <class C, class T>
 concept Communicator =
-    std::copyable<C> && requires(const C c, T t, ShardLayout layout, float factor, std::vector<T> tensors,
-                                 std::vector<ToGather<T>> shards, std::vector<ToScatter<T>> wholes) {
+    std::copyable<C> &&
+    requires(const C c, T t, ShardLayout layout, float factor, int rounds, std::vector<T> tensors,
+             std::vector<ToGather<T>> shards, std::vector<ToScatter<T>> wholes) {
       { c.ranks() } -> std::convertible_to<Ranks>;
       { c.own_shard(t, layout) } -> std::same_as<T>;
       { c.all_gather(shards) } -> std::same_as<Pending<T>>;
-      { c.reduce_scatter(wholes, factor) } -> std::same_as<Pending<T>>;
+      { c.reduce_scatter(wholes, factor, rounds) } -> std::same_as<Pending<T>>;
       { c.all_reduce(tensors, factor) } -> std::same_as<Pending<T>>;
     };
 

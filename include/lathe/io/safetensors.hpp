@@ -162,6 +162,24 @@ class WeightFiles {
   std::map<std::string, StoredTensor, std::less<>> tensors_;
 };
 
+namespace detail {
+
+/// Rounds them to `dtype`, which is F32, BF16, F16 or U8.
+template <class File>
+void write_values(File& file, DType dtype, std::span<const float> values) {
+  const auto write_narrowed = [&]<class Narrow>(Narrow) {
+    std::vector<Narrow> narrow(values.size());
+    convert_elements(values.data(), narrow.data(), values.size());
+    file.write({reinterpret_cast<const char*>(narrow.data()), narrow.size() * sizeof(Narrow)});
+  };
+  if (dtype == DType::bf16) return write_narrowed(BFloat16{});
+  if (dtype == DType::f16) return write_narrowed(Float16{});
+  if (dtype == DType::u8) return write_narrowed(std::uint8_t{});
+  file.write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+}  // namespace detail
+
 /// Streams F32, BF16, F16 and U8 tensors into a file that appears, whole, on `commit`.
 class SafetensorsWriter {
  public:
@@ -184,21 +202,11 @@ class SafetensorsWriter {
       if (current_ == tensors_.size())
         fail(detail::cat("got ", values.size(), " more elements than its tensors hold"));
       const auto piece = values.first(std::min({values.size(), elements_left(), detail::conversion_chunk}));
-      switch (tensors_[current_].dtype) {
-        case DType::bf16:
-          write_narrowed<BFloat16>(piece);
-          break;
-        case DType::f16:
-          write_narrowed<Float16>(piece);
-          break;
-        case DType::u8:
-          if (!std::ranges::all_of(piece, [](float value) { return value >= 0 && value <= 255; }))
-            fail(detail::cat("tensor ", tensors_[current_].name, " is U8, but got a value outside 0 to 255"));
-          write_narrowed<std::uint8_t>(piece);
-          break;
-        default:
-          write(piece);
-      }
+      const TensorInfo& tensor = tensors_[current_];
+      if (tensor.dtype == DType::u8 &&
+          !std::ranges::all_of(piece, [](float value) { return value >= 0 && value <= 255; }))
+        fail(detail::cat("tensor ", tensor.name, " is U8, but got a value outside 0 to 255"));
+      detail::write_values(file_, tensor.dtype, piece);
       values = values.subspan(piece.size());
       written_ += piece.size();
       skip_finished_tensors();
@@ -223,18 +231,6 @@ class SafetensorsWriter {
 
   void skip_finished_tensors() {
     for (; current_ < tensors_.size() && elements_left() == 0; ++current_) written_ = 0;
-  }
-
-  template <class Element>
-  void write(std::span<const Element> elements) {
-    file_.write({reinterpret_cast<const char*>(elements.data()), elements.size_bytes()});
-  }
-
-  template <class Narrow>
-  void write_narrowed(std::span<const float> values) {
-    std::vector<Narrow> narrow(values.size());
-    detail::convert_elements(values.data(), narrow.data(), values.size());
-    write<Narrow>(narrow);
   }
 
   AtomicFile file_;

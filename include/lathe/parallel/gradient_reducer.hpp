@@ -27,7 +27,13 @@ class GradientReducer {
         shards_(communicator_for(backend, mesh.shards)),
         replicas_(communicator_for(backend, mesh.replicas)),
         units_(units),
-        averaging_(1.0F / static_cast<float>(mesh.all.size())) {}
+        averaging_(1.0F / static_cast<float>(mesh.all.size())) {
+    for (const Unit<B>& unit : units) {
+      Index elements = 0;
+      for (const Parameter<B>& parameter : unit.parameters) elements += parameter.shape().elements();
+      if (unit.is_block) block_elements_ = std::max(block_elements_, elements);
+    }
+  }
 
   void begin_pass(bool is_last) {
     is_last_pass_ = is_last;
@@ -65,7 +71,7 @@ class GradientReducer {
   }
 
  private:
-  static constexpr Index least_buckets = 8, most_bucket_elements = 8 << 20;
+  static constexpr Index least_buckets = 8, most_bucket_elements = 8 << 20, most_rounds = 16;
 
   struct Flight {
     std::vector<Parameter<B>> parameters{};
@@ -92,14 +98,19 @@ class GradientReducer {
   void scatter() {
     land_scatter();
     std::vector<ToScatter<Tensor>> wholes;
+    Index elements = 0;
     for_each_trained([&](const Parameter<B>& parameter) {
       Tensor whole = parameter.gradient().take();
       if (!whole) return;
+      elements += whole.shape().elements();
       wholes.push_back(
           {std::move(whole), state_of(parameter).layout, std::exchange(scattered(parameter), {})});
       scattering_.parameters.push_back(parameter);
     });
-    if (!wholes.empty()) scattering_.sums = shards_.reduce_scatter(std::move(wholes), factor_);
+    if (wholes.empty()) return;
+    // An embedding's gradient may be many times a block's, and gets no more room than about that.
+    const auto rounds = static_cast<int>(std::clamp<Index>(elements / block_elements_, 1, most_rounds));
+    scattering_.sums = shards_.reduce_scatter(std::move(wholes), factor_, rounds);
   }
 
   void land_scatter() {
@@ -144,6 +155,7 @@ class GradientReducer {
   const std::vector<Unit<B>>& units_;
   float averaging_, factor_ = averaging_;
   bool is_last_pass_ = false;
+  Index block_elements_ = 1;  // of the largest
 
   Flight scattering_;
   std::optional<std::size_t> scattered_block_;

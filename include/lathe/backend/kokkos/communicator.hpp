@@ -65,27 +65,18 @@ class DirectCommunicator {
     return {wholes, {waiting(start(std::move(exchange), wholes))}};
   }
 
-  Pending<DenseTensor> reduce_scatter(std::vector<ToScatter<DenseTensor>> wholes, float factor) const {
-    Tensors parts, memory;
-    Exchange exchange;
+  Pending<DenseTensor> reduce_scatter(std::vector<ToScatter<DenseTensor>> wholes, float factor,
+                                      int rounds) const {
     for (const ToScatter<DenseTensor>& each : wholes) {
       require_equal("reduce_scatter: a tensor must have its layout's size", each.layout->bounds.back(),
                     each.whole.shape().elements());
-      parts.push_back(collect_pieces(exchange, each.whole, each.layout->bounds));
-      memory.insert(memory.end(), {each.whole, parts.back()});
     }
-    auto sum = [*this, factor, wait = start(std::move(exchange), std::move(memory)), parts = std::move(parts),
-                all = std::make_shared<decltype(wholes)>(std::move(wholes))](Tensors& shards) {
-      wait();
-      for (std::size_t i = 0; i < parts.size(); ++i) {
-        auto [whole, layout, addend] = std::move((*all)[i]);
-        const bool adds = static_cast<bool>(addend);
-        const DenseTensor& shard =
-            shards.emplace_back(adds ? writable(engine_, std::move(addend))
-                                     : empty<float>(engine_, layout->shape_on(ranks_.rank())));
-        auto* out = shard.template data<float>();
-        add_up(out, whole.template data<float>() + layout->bounds[ranks_.rank()], adds ? out : nullptr,
-               parts[i], factor);
+    const auto scatter = std::make_shared<Scatter>(Scatter{std::move(wholes), factor, {0, rounds}});
+    start_round(*scatter);
+    auto sum = [*this, scatter](Tensors& shards) {
+      for (finish_round(*scatter, shards); ++scatter->round.index < scatter->round.count;) {
+        start_round(*scatter);
+        finish_round(*scatter, shards);
       }
     };
     return {{}, {std::move(sum)}};
@@ -107,7 +98,7 @@ class DirectCommunicator {
       for (int rank = 0; rank <= ranks_.size(); ++rank)
         bounds.back().push_back(std::clamp<Index>(rank * share - first, 0, x.shape().elements()));
       first += x.shape().elements();
-      memory.push_back(parts.emplace_back(collect_pieces(exchange, x, bounds.back())));
+      memory.push_back(parts.emplace_back(collect_pieces(exchange, x, bounds.back(), Round())));
     }
 
     const auto wait = std::make_shared<std::function<void()>>(start(std::move(exchange), std::move(memory)));
@@ -125,6 +116,56 @@ class DirectCommunicator {
   }
 
  private:
+  struct Piece {
+    Index first, count;
+  };
+
+  /// One of `count` exchanges, each of an equal part of every owner's piece.
+  struct Round {
+    int index = 0, count = 1;
+
+    Piece piece(const std::vector<Index>& bounds, int owner) const {
+      const Index all = bounds[owner + 1] - bounds[owner], before = all * index / count;
+      return {bounds[owner] + before, all * (index + 1) / count - before};
+    }
+  };
+
+  struct Scatter {
+    std::vector<ToScatter<DenseTensor>> wholes;
+    float factor;
+    Round round;
+    Tensors parts{};
+    std::function<void()> wait{};
+  };
+
+  void start_round(Scatter& scatter) const {
+    Tensors memory;
+    Exchange exchange;
+    for (const ToScatter<DenseTensor>& each : scatter.wholes) {
+      scatter.parts.push_back(collect_pieces(exchange, each.whole, each.layout->bounds, scatter.round));
+      memory.insert(memory.end(), {each.whole, scatter.parts.back()});
+    }
+    scatter.wait = start(std::move(exchange), std::move(memory));
+  }
+
+  void finish_round(Scatter& scatter, Tensors& shards) const {
+    std::exchange(scatter.wait, {})();
+    const int rank = ranks_.rank();
+    for (std::size_t i = 0; i < scatter.wholes.size(); ++i) {
+      auto& [whole, layout, addend] = scatter.wholes[i];
+      if (scatter.round.index == 0) {
+        if (addend) addend = writable(engine_, std::move(addend));
+        shards.push_back(addend ? addend : empty<float>(engine_, layout->shape_on(rank)));
+      }
+      const Index first = scatter.round.piece(layout->bounds, rank).first;
+      float* out = shards[i].data<float>() + (first - layout->bounds[rank]);
+      add_up(out, whole.template data<float>() + first, addend ? out : nullptr,
+             std::exchange(scatter.parts[i], {}), scatter.factor);
+      if (scatter.round.index + 1 == scatter.round.count) whole = {};
+    }
+    scatter.parts.clear();
+  }
+
   static Pending<DenseTensor>::Stage waiting(std::function<void()> wait) {
     return [wait = std::move(wait)](Tensors& /*tensors*/) { wait(); };
   }
@@ -133,28 +174,26 @@ class DirectCommunicator {
     return x.element() == Element::q4 ? 1 : bytes_of(x.element());
   }
 
-  /// For `peer`: the piece of `x` that belongs to `owner`.
-  static Message piece(int peer, const DenseTensor& x, const std::vector<Index>& bounds, int owner) {
-    return {peer, x.bytes() + bounds[owner] * unit_of(x), (bounds[owner + 1] - bounds[owner]) * unit_of(x)};
+  static Message message(int peer, const DenseTensor& x, Piece piece) {
+    return {peer, x.bytes() + piece.first * unit_of(x), piece.count * unit_of(x)};
   }
 
   /// Every rank gets each owner's piece of `x`, in its place.
   void share_pieces(Exchange& exchange, const DenseTensor& x, const std::vector<Index>& bounds) const {
     for (const int peer : ranks_.peers()) {
-      exchange.sends.push_back(piece(peer, x, bounds, ranks_.rank()));
-      exchange.receives.push_back(piece(peer, x, bounds, peer));
+      exchange.sends.push_back(message(peer, x, Round().piece(bounds, ranks_.rank())));
+      exchange.receives.push_back(message(peer, x, Round().piece(bounds, peer)));
     }
   }
 
   /// (peers, count): where this rank gets the others' versions of its piece of `x`.
-  DenseTensor collect_pieces(Exchange& exchange, const DenseTensor& x,
-                             const std::vector<Index>& bounds) const {
-    const Index count = bounds[ranks_.rank() + 1] - bounds[ranks_.rank()];
+  DenseTensor collect_pieces(Exchange& exchange, const DenseTensor& x, const std::vector<Index>& bounds,
+                             Round round) const {
+    const Index count = round.piece(bounds, ranks_.rank()).count;
     DenseTensor parts = empty<float>(engine_, {ranks_.size() - 1, count});
     for (Index row = 0; const int peer : ranks_.peers()) {
-      exchange.sends.push_back(piece(peer, x, bounds, peer));
-      exchange.receives.push_back(
-          {peer, parts.bytes() + row++ * count * unit_of(parts), count * unit_of(parts)});
+      exchange.sends.push_back(message(peer, x, round.piece(bounds, peer)));
+      exchange.receives.push_back(message(peer, parts, {row++ * count, count}));
     }
     return parts;
   }

@@ -33,17 +33,6 @@ inline TensorInfo stored_as(std::string name, Element element, const Shape& shap
           {shape.sizes().begin(), shape.sizes().end()}};
 }
 
-inline void write_values(const Descriptor& file, DType dtype, std::span<const float> values) {
-  const auto write_narrowed = [&]<class Narrow>(Narrow) {
-    std::vector<Narrow> narrow(values.size());
-    convert_elements(values.data(), narrow.data(), values.size());
-    file.write({reinterpret_cast<const char*>(narrow.data()), narrow.size() * sizeof(Narrow)});
-  };
-  if (dtype == DType::u8) return write_narrowed(std::uint8_t{});
-  if (dtype == DType::bf16) return write_narrowed(BFloat16{});
-  file.write({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
-}
-
 /// Into a folder that is removed if this fails. A value that is not finite is refused with `advice`.
 template <Backend B>
 void write_tensor_file(const B& backend, const Mesh& mesh, const fs::path& path,
