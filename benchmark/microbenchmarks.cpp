@@ -1,4 +1,4 @@
-// Every op and whole steps, for each row of the policy table. OMP_NUM_THREADS and LATHE_MAX_ISA choose what
+// Every op and whole steps, for each device and precision. OMP_NUM_THREADS and LATHE_MAX_ISA choose what
 // runs them, and --smoke runs each once at small sizes.
 #include <exception>
 #include <iomanip>
@@ -21,12 +21,15 @@
 namespace bench {
 namespace {
 
+/// In one process, DDP and FSDP would only repeat Single.
 template <class D, class P, class Par>
-void add_suite(lathe::Triple<D, P, Par> /*row*/, const Sizes& sizes) {
+void add_suite(lathe::Triple<D, P, Par> /*row*/, const Sizes& /*sizes*/) {}
+
+template <class D, class P>
+void add_suite(lathe::Triple<D, P, lathe::Single> /*row*/, const Sizes& sizes) {
   using B = lathe::BackendFor<D, P>;
   const B backend;
-  const Suite suite{
-      {std::string(D::name), std::string(P::name), std::string(Par::name)}, sizes, backend.peak_flops()};
+  const Suite suite{{std::string(D::name), std::string(P::name), "single"}, sizes, backend.peak_flops()};
   benchmark::AddCustomContext(cat(D::name, '/', P::name),
                               cat(backend.description(), ", peak ", std::fixed, std::setprecision(1),
                                   suite.peak_flops / 1e9, " GFLOP/s"));

@@ -199,7 +199,7 @@ TEST(Collectives, SumAndGatherTensorsOfAnySize) {
     std::vector<float> own(shape.elements()), want(own.size());
     for (std::size_t i = 0; i < own.size(); ++i) {
       own[i] = static_cast<float>(i % 101 + ranks.rank());
-      want[i] = static_cast<float>(i % 101 * ranks.size() + ranks.size() * (ranks.size() - 1) / 2) / 2;
+      want[i] = static_cast<float>(ranks.size() * (2 * (i % 101) + ranks.size() - 1)) / 4;
     }
     const auto x = tensor_from(backend, shape, own);
     const auto layout = std::make_shared<const detail::ShardLayout>(planner.floats(shape));
