@@ -23,6 +23,7 @@ is_installed() {
   clang-19) has clang++-19 ;;
   g++) has "${CXX:-c++}" ;;
   g++-aarch64-linux-gnu) has aarch64-linux-gnu-g++ ;;
+  iproute2) has ip || [[ -x /sbin/ip ]] ;;
   libbenchmark-dev) has_header benchmark/benchmark.h ;;
   libboost-dev) has_header boost/hana.hpp ;;
   libcli11-dev) has_header CLI/CLI.hpp ;;

@@ -120,7 +120,7 @@ configure() {
   local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
     libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev
     libcli11-dev libyaml-cpp-dev)
-  if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev); fi
+  if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev iproute2); fi
   if [[ $* == *benchmarks* ]]; then benchmarks=ON packages+=(libbenchmark-dev); fi
   if [[ $* == *onednn* ]] || cpu_gains_from_onednn; then with_onednn=ON; fi
   if [[ $* == *mpi* || $tests == ON ]]; then packages+=(libopenmpi-dev openmpi-bin); fi

@@ -98,7 +98,7 @@ TEST_F(OnRanks, FiveRowsCountOnceAnEpochOnMoreRanksThanRows) {
        {"--parallel ddp --max-length 64", "--parallel fsdp --max-length 128 --packing"}) {
     fs::remove_all(here / "out");
     finish_in("out", "--data five.jsonl --num-train-epochs 2 --nproc 8 " + flags);
-    Index tokens = 0;
+    std::ptrdiff_t tokens = 0;
     for (const Json& row : json_lines(succeed("data --model model --data five.jsonl --jsonl").out))
       tokens += std::ssize(row["input_ids"]);
     ASSERT_EQ(metrics_in("out").size(), 2U);
@@ -154,7 +154,7 @@ TEST_F(OnRanks, BadDataOnOneRankIsReportedOnceWithItsNumber) {
   const std::string rank = detail::cat("-n 1 '", LATHE_COMMAND, "' train ", small, "--output-dir out ");
   const Outcome outcome = run(on_this_machine + rank + ": " + rank + "--data bad.jsonl", mpirun);
   EXPECT_EQ(outcome.status, 2);
-  EXPECT_THAT(outcome.err, testing::ContainsRegex("lathe: bad.jsonl:[23].*\\(on rank 1\\)"));
+  EXPECT_THAT(outcome.err, testing::ContainsRegex("lathe: bad.jsonl: line 2: .*\\(on rank 1\\)"));
   EXPECT_EQ(outcome.err.find("lathe: "), outcome.err.rfind("lathe: "));
 }
 
