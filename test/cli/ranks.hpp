@@ -174,7 +174,7 @@ TEST_F(OnRanks, ASaveThatOneRankMissesEndsTheJob) {
 }
 
 TEST_F(OnRanks, ARunCrossesTwoNetworkNamespaces) {
-  if (run("--user --map-root-user --net --mount --uts ip link add a type veth", "unshare").status != 0)
+  if (run("--user --map-root-user --net --uts ip link add wire type veth", "unshare").status != 0)
     GTEST_SKIP() << "this system gives its user no network namespaces, or has no `ip`";
   const std::string flags = "--global-batch-size 5 --learning-rate 1e-3 --max-steps 6 ";
   finish_in("unbroken", flags);
