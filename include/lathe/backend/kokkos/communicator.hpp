@@ -74,7 +74,7 @@ class DirectCommunicator {
     const auto scatter = std::make_shared<Scatter>(Scatter{std::move(wholes), factor, {0, rounds}});
     start_round(*scatter);
     auto sum = [*this, scatter](Tensors& shards) {
-      for (finish_round(*scatter, shards); ++scatter->round.index < scatter->round.count;) {
+      for (finish_round(*scatter, shards); ++scatter->round.index != scatter->round.count;) {
         start_round(*scatter);
         finish_round(*scatter, shards);
       }
