@@ -49,7 +49,8 @@ class Parameter {
   explicit Parameter(const Shape& shape) : state_(std::make_shared<State>(State{shape})) {}
 
   explicit operator bool() const { return state_ != nullptr; }
-  friend bool operator==(const Parameter&, const Parameter&) = default;
+  // Not defaulted, which would have nvcc complete the state, and so a Parameter, from inside this class.
+  friend bool operator==(const Parameter& a, const Parameter& b) { return a.state_ == b.state_; }
 
   /// These are of the whole. Under FSDP they gather it, so every rank must call them.
   const Shape& shape() const { return state_->shape; }

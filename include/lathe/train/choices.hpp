@@ -27,7 +27,8 @@ struct MemoryEstimate {
   Index activations = 0;  ///< beyond the room that they share with the gradients, and with the arena's holes
   Index process = 0;      ///< the program, the tokenizer, the data and the threads' scratch
 
-  Index peak_bytes() const { return weights + gradients + optimizer + activations + process; }
+  // constexpr, or nvcc would not let a lambda take its address.
+  constexpr Index peak_bytes() const { return weights + gradients + optimizer + activations + process; }
 };
 
 /// What one rank sends in a step. It receives as much.

@@ -14,7 +14,7 @@ namespace lathe::detail {
 
 struct VectorLanes {
   template <class F>
-  LATHE_INLINE static void each(Index count, const F& f) {
+  LATHE_KERNEL static void each(Index count, const F& f) {
     const int end = static_cast<int>(count);
 #if defined(__clang__)
 #pragma clang loop vectorize(assume_safety)
@@ -25,27 +25,27 @@ struct VectorLanes {
   }
 
   template <class F>
-  LATHE_INLINE static float sum(Index count, const F& f) {
+  LATHE_KERNEL static float sum(Index count, const F& f) {
     return reduce(count, 0, f, [](float a, float b) { return a + b; });
   }
 
   template <class F>
-  LATHE_INLINE static float max(Index count, const F& f) {
+  LATHE_KERNEL static float max(Index count, const F& f) {
     return reduce(count, minus_infinity, f, [](float a, float b) { return a > b ? a : b; });
   }
 
   template <class F>
-  LATHE_INLINE static void once(const F& f) {
+  LATHE_KERNEL static void once(const F& f) {
     f();
   }
 
   /// Keeps accesses in order, even to one place as two types.
-  LATHE_INLINE static void sync() { asm volatile("" ::: "memory"); }
+  LATHE_KERNEL static void sync() { asm volatile("" ::: "memory"); }
 
  private:
   // Spelt out as independent partial results, since a compiler may not reorder a sum of floats.
   template <class F, class Join>
-  LATHE_INLINE static float reduce(Index count, float identity, const F& f, const Join& join) {
+  LATHE_KERNEL static float reduce(Index count, float identity, const F& f, const Join& join) {
     constexpr int width = 16;
     const int end = static_cast<int>(count);
     alignas(64) float parts[width];

@@ -89,8 +89,8 @@ struct PairedValues {
     lines.read(front, line, 2 * at, lines_ahead);
     lines.read(back, line, 2 * at + Simd::lanes, lines_ahead);
     [&]<int... lane>(std::integer_sequence<int, lane...>) LATHE_INLINE_LAMBDA {
-      values[0] = __builtin_shufflevector(front, back, 2 * lane...);
-      values[1] = __builtin_shufflevector(front, back, 2 * lane + 1 ...);
+      shuffle<Simd, 2 * lane...>(values[0], front, back);
+      shuffle<Simd, 2 * lane + 1 ...>(values[1], front, back);
     }(std::make_integer_sequence<int, Simd::lanes>{});
     pair_up<Simd, float>(to, values);
   }
@@ -104,8 +104,8 @@ LATHE_INLINE void swap_blocks(typename Simd::Floats& upper, typename Simd::Float
                               std::integer_sequence<int, lane...> /*lanes*/) {
   constexpr int other = Simd::lanes;
   const typename Simd::Floats kept = upper;
-  upper = __builtin_shufflevector(kept, lower, ((lane & distance) != 0 ? other + lane - distance : lane)...);
-  lower = __builtin_shufflevector(kept, lower, ((lane & distance) != 0 ? other + lane : lane + distance)...);
+  shuffle<Simd, ((lane & distance) != 0 ? other + lane - distance : lane)...>(upper, kept, lower);
+  shuffle<Simd, ((lane & distance) != 0 ? other + lane : lane + distance)...>(lower, kept, lower);
 }
 
 /// Transposes a square of vectors by swapping its off-diagonal halves, then quarters, and so on.

@@ -173,6 +173,17 @@ LATHE_INLINE void multiply_add(typename Simd::Floats& sums, float word, const ty
   }
 }
 
+/// Takes those lanes of `a` and `b`, which are numbered as one vector.
+template <class Simd, int... lane>
+LATHE_INLINE void shuffle(typename Simd::Floats& to, const typename Simd::Floats& a,
+                          const typename Simd::Floats& b) {
+#if defined(__NVCC__) && !defined(__clang__)  // which drops the "..." from the other form
+  to = __builtin_shuffle(a, b, typename Simd::Words{lane...});
+#else
+  to = __builtin_shufflevector(a, b, lane...);
+#endif
+}
+
 // memcpy would give the loads an integer type, and GCC would then spill the AVX-512 tile's operands.
 template <class Vector>
 struct __attribute__((packed, may_alias)) Unaligned {

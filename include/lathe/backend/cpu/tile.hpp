@@ -104,6 +104,9 @@ class Tile {
   // there are registers to spare.
   static constexpr int chains = vectors == 1 && Simd::tile_vectors > 2 ? 2 : 1;
 
+  /// Written out, so that it is not constexpr: nvcc would then compile it for the device, and crash.
+  LATHE_INLINE Tile() : sums_{} {}
+
   /// Fetching the result's lines as the tile starts hides the wait for them.
   LATHE_INLINE static void fetch(const Destination& to, Index col) {
     const Index value_bytes = bytes_of(to.out.element), row_bytes = to.out.row_stride * value_bytes;
@@ -224,7 +227,7 @@ class Tile {
     write<Float16>(to, col);
   }
 
-  Floats sums_[Simd::tile_rows][vectors * chains] = {};
+  Floats sums_[Simd::tile_rows][vectors * chains];
 };
 
 /// Takes the narrowest tile that covers `cols` columns.

@@ -183,7 +183,8 @@ template <Backend B>
 Json modules_to_save_json(const Network<B>& network, const Lora& lora) {
   std::vector<std::string> modules = lora.modules_to_save;
   if (saves_a_tied_weight(network, lora)) {
-    for (const std::string& table : {token_tables(network).front().name, head_of(network).name}) {
+    const std::string tables[]{token_tables(network).front().name, head_of(network).name};
+    for (const std::string& table : tables) {
       if (!is_in_modules(table + ".weight", modules)) modules.push_back(last_part(table));
     }
   }

@@ -69,9 +69,9 @@ class GgufFamily {
   }
 
   void add_block(std::string_view stack, Index layer, std::vector<std::pair<const char*, GgufModule>> parts) {
-    for (auto& [name, module] : parts) {
-      module.name = cat("blk.", layer, '.', module.name);
-      modules[cat(stack, '.', layer, '.', name)] = std::move(module);
+    for (auto& [name, part] : parts) {
+      part.name = cat("blk.", layer, '.', part.name);
+      modules[cat(stack, '.', layer, '.', name)] = std::move(part);
     }
   }
 
