@@ -1,4 +1,7 @@
 # Finds what the headers need, and lists the targets in `lathe_dependencies`.
+if(LATHE_WITH_CUDA)
+  find_package(CUDAToolkit REQUIRED)  # first, which some packages of Kokkos count on
+endif()
 find_package(Kokkos REQUIRED)
 if(Kokkos_VERSION AND Kokkos_VERSION VERSION_LESS 4.5)
   message(FATAL_ERROR "lathe needs Kokkos 4.5 or later, but found ${Kokkos_VERSION}. Set Kokkos_ROOT, or use ./run.")
@@ -7,7 +10,9 @@ if(NOT "OPENMP" IN_LIST Kokkos_DEVICES AND NOT "THREADS" IN_LIST Kokkos_DEVICES)
   message(WARNING "This Kokkos has no threads, so lathe will use one core. Build it with Kokkos_ENABLE_OPENMP.")
 endif()
 find_package(Boost 1.74 REQUIRED CONFIG)
-find_path(LATHE_THRUST_INCLUDE_DIR thrust/sort.h REQUIRED)
+if(NOT "CUDA" IN_LIST Kokkos_DEVICES AND NOT "HIP" IN_LIST Kokkos_DEVICES)  # whose toolkits have their own
+  find_path(LATHE_THRUST_INCLUDE_DIR thrust/sort.h REQUIRED)
+endif()
 find_package(range-v3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(CURL REQUIRED)

@@ -3,9 +3,10 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_STANDARD 20)
 
 add_library(lathe_program INTERFACE)
-target_link_libraries(lathe_program INTERFACE lathe::lathe)
+target_link_libraries(lathe_program INTERFACE lathe::lathe ${lathe_gpu_target})
 if(LATHE_WITH_ONEDNN)
   target_link_libraries(lathe_program INTERFACE lathe::onednn)
 endif()
-target_compile_options(lathe_program INTERFACE -Wall -Wextra -Wpedantic -Wshadow
+target_compile_options(lathe_program INTERFACE -Wall -Wextra -Wshadow
+                       $<$<NOT:$<BOOL:${LATHE_WITH_CUDA}>>:-Wpedantic>  # which objects to nvcc's own output
                        $<$<BOOL:${LATHE_WARNINGS_AS_ERRORS}>:-Werror>)

@@ -2,6 +2,16 @@ add_library(lathe_instantiations STATIC instantiations.cpp)
 target_link_libraries(lathe_instantiations PUBLIC lathe_program $<TARGET_NAME_IF_EXISTS:lathe_mpi>)
 target_compile_definitions(lathe_instantiations INTERFACE LATHE_EXTERN_TEMPLATES)
 
+# A source for each precision, since a GPU's compiler takes minutes over one.
+if(lathe_gpu)
+  foreach(precision fp32 bf16 fp16)
+    set(source "${CMAKE_CURRENT_BINARY_DIR}/gpu_${precision}.cpp")
+    file(CONFIGURE OUTPUT "${source}"
+         CONTENT "#include <lathe/lathe.hpp>\n\nLATHE_INSTANTIATE(lathe::${lathe_gpu}, lathe::${precision});\n")
+    target_sources(lathe_instantiations PRIVATE "${source}")
+  endforeach()
+endif()
+
 find_package(CLI11 2.1 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp)  # before 0.8

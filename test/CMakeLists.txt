@@ -16,7 +16,9 @@ foreach(source IN LISTS sources)
   elseif(group MATCHES "^(core|policy)$")
     set(group io)
   endif()
-  if(group MATCHES "^(onednn|parquet)$" AND NOT TARGET lathe::${group})
+  if(lathe_gpu AND NOT group STREQUAL gpu)  # the others take the CPU to be the only device
+    continue()
+  elseif(group MATCHES "^(onednn|parquet)$" AND NOT TARGET lathe::${group})
     continue()
   elseif(group STREQUAL parallel AND NOT TARGET lathe::mpi)
     continue()
@@ -36,7 +38,7 @@ foreach(group IN LISTS groups)
   target_include_directories(${name} PRIVATE .)
   target_compile_definitions(${name} PRIVATE LATHE_TEST_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
   target_link_libraries(${name} PRIVATE lathe_program GTest::gmock GTest::gmock_main)
-  if(group MATCHES "^(train|model|parallel)$")
+  if(group MATCHES "^(train|model|parallel|gpu)$")
     target_link_libraries(${name} PRIVATE lathe_instantiations)
     # First on the line: of two copies of an inline function the linker keeps the first, and these are optimised.
     target_link_options(${name} PRIVATE $<TARGET_OBJECTS:lathe_instantiations>)
@@ -44,9 +46,11 @@ foreach(group IN LISTS groups)
     target_link_libraries(${name} PRIVATE lathe::${group})
   endif()
   # Optimising a test costs more time than it saves, unless it compiles kernels or reads much text.
-  if(group MATCHES "^(train|model|parallel|cli|io|parquet)$")
+  if(lathe_gpu)
+    target_compile_options(${name} PRIVATE -O1)  # nvcc has no -Og
+  elseif(group MATCHES "^(train|model|parallel|cli|io|parquet)$")
     target_compile_options(${name} PRIVATE -O0)
-  elseif(group MATCHES "^(text|data)$")
+  elseif(group MATCHES "^(text|data|gpu)$")
     target_compile_options(${name} PRIVATE -Og)
   endif()
   if(NOT group STREQUAL parallel)  # which mpirun starts
@@ -55,6 +59,10 @@ foreach(group IN LISTS groups)
   add_dependencies(lathe_tests ${name})
 endforeach()
 file(CONFIGURE OUTPUT units.txt CONTENT "${units}")  # for tools/lint
+
+if(lathe_gpu)
+  return()
+endif()
 
 add_library(full_disk MODULE cli/full_disk.cpp)
 target_compile_features(full_disk PRIVATE cxx_std_20)
@@ -72,7 +80,18 @@ target_compile_options(fine_tune PRIVATE $<$<CONFIG:Debug>:-O0>)
 add_library(arm_kernels OBJECT EXCLUDE_FROM_ALL arm/kernels.cpp)
 target_link_libraries(arm_kernels PRIVATE lathe_program)
 
+# add_test_on_ranks(NAME RANKS TARGET [OPTION...]): every rank runs the program. The options are Open MPI's.
+function(add_test_on_ranks name ranks target)
+  add_test(NAME ${name}.On${ranks}Ranks
+           COMMAND "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
+                   --mca btl self,vader --mca oob_tcp_if_include lo -n ${ranks} $<TARGET_FILE:${target}>
+                   --gtest_brief=1 ${ARGN})
+  set_tests_properties(${name}.On${ranks}Ranks PROPERTIES
+                       ENVIRONMENT "OMP_NUM_THREADS=1;HWLOC_COMPONENTS=-gl;ASAN_OPTIONS=detect_leaks=0")
+endfunction()
+
 add_subdirectory(parallel)
+add_subdirectory(gpu)
 add_subdirectory(policy)
 add_subdirectory(fuzz)
 include(HeaderCheck.cmake)

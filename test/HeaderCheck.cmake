@@ -8,6 +8,7 @@ endif()
 if(NOT TARGET lathe::mpi)
   list(FILTER headers EXCLUDE REGEX "/mpi")
 endif()
+list(FILTER headers EXCLUDE REGEX "/(cuda|rocm|native)/")  # `./run matrix` compiles them
 add_custom_target(lathe_header_check)
 
 function(add_header_check name)

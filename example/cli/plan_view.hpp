@@ -55,6 +55,8 @@ inline lathe::Json device_json(const lathe::DeviceInfo& device) {
                    {"available_memory_bytes", device.available_bytes},
                    {"computes_bf16", device.computes_bf16}};
   if (device.cuda_capability > 0) json["cuda_capability"] = device.cuda_capability / 10.0;
+  if (!device.architecture.empty())
+    json.update({{"architecture", device.architecture}, {"driver", device.driver}});
   return json;
 }
 
@@ -79,6 +81,9 @@ inline std::string machine_text(const lathe::Machine& machine, const lathe::Choi
          << lathe::memory_text(device.memory_bytes) << ", with " << lathe::memory_text(device.available_bytes)
          << " available (" << device.available_reason << ")\n  computes bf16    "
          << (device.computes_bf16 ? "yes" : "no") << '\n';
+    if (!device.architecture.empty())
+      text << "  architecture     " << device.architecture << "\n  driver           " << device.driver
+           << '\n';
   };
   add_device(machine.cpu);
   text << "  instruction set  " << machine.instruction_set << "\n  cores            "

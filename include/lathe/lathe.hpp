@@ -7,8 +7,8 @@
 #include <lathe/train/trainer.hpp>
 
 // To compile the kernels and models once in a program of many files, define LATHE_EXTERN_TEMPLATES in all but
-// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32); for each precision that it uses,
-// and LATHE_INSTANTIATE_PLANNER(); once.
+// one of them, and there write LATHE_INSTANTIATE(lathe::Cpu, lathe::fp32); for each device and precision that
+// it uses, and LATHE_INSTANTIATE_PLANNER(); once.
 #define LATHE_INSTANTIATE(Device, Precision) LATHE_DETAIL_INSTANTIATE(template, Device, Precision)
 #define LATHE_INSTANTIATE_PLANNER() template class lathe::detail::BasicPlanner<lathe::MetaBackend>
 
@@ -21,9 +21,18 @@
       -> BackendFor<D, P>::Tensor
 // NOLINTEND(bugprone-macro-parentheses)
 
+#define LATHE_DETAIL_DECLARE(Device)                              \
+  LATHE_DETAIL_INSTANTIATE(extern template, Device, lathe::fp32); \
+  LATHE_DETAIL_INSTANTIATE(extern template, Device, lathe::bf16); \
+  LATHE_DETAIL_INSTANTIATE(extern template, Device, lathe::fp16)
+
 #ifdef LATHE_EXTERN_TEMPLATES
 extern LATHE_INSTANTIATE_PLANNER();
-LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp32);
-LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::bf16);
-LATHE_DETAIL_INSTANTIATE(extern template, lathe::Cpu, lathe::fp16);
+LATHE_DETAIL_DECLARE(lathe::Cpu);
+#ifdef LATHE_WITH_CUDA
+LATHE_DETAIL_DECLARE(lathe::Cuda);
+#endif
+#ifdef LATHE_WITH_ROCM
+LATHE_DETAIL_DECLARE(lathe::Rocm);
+#endif
 #endif

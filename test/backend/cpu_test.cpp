@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include <lathe/backend/kokkos/teams.hpp>
 #include <lathe/backend/select.hpp>
 
 #include "backend/conformance/suite.hpp"
@@ -44,17 +43,6 @@ struct PairedTiles : WideTiles {
 };
 static_assert(detail::MultipliesPairs<PairedTiles>);
 
-/// Launches kernels as a GPU does. With two threads in a team, a missing barrier is a real race. Being a
-/// 16-bit engine, it runs the kernels on f32 too.
-struct TeamEngine : CpuEngine<BFloat16> {
-  template <class Kernel>
-  void launch(const char* label, detail::Extent extent, const Kernel& kernel) const {
-    const detail::HostSpace space;
-    launch_teams(space, label, extent, kernel, std::min(space.concurrency(), 2));
-    space.fence();
-  }
-};
-
 template <class Precision>
 bool register_isas(std::initializer_list<Isa> isas) {
   using Engine = BackendFor<Cpu, Precision>;
@@ -84,7 +72,6 @@ bool register_tiles(std::string_view name) {
     register_tiles<fp32, WideTiles>("avx512_tiles"),
     register_tiles<fp16, WideTiles>("avx512_tiles"),
     register_tiles<bf16, PairedTiles>("avx512_paired_tiles"),
-    register_conformance<TeamEngine>("teams_bf16", [] { return TeamEngine(); }),
 };
 
 /// A hash of the bits from each op that sums, at sizes that several threads share.

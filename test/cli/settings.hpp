@@ -157,11 +157,13 @@ TEST_F(Settings, EachOneOfTrainHasAnEffect) {
       {"--fsdp-hybrid", "", "fsdp_hybrid has no effect"},
       {"--fsdp-group-size 1", "", "fsdp_group_size has no effect"},
       {"--ddp-timeout 9", "", "ddp_timeout has no effect"},
+      {"--cuda-graphs", "", "cuda_graphs has no effect"},
       {"--threads 2", "", "2 threads"},
   };
   std::set<std::string> untried = flags_of_train();
-  untried.erase("--cache-dir");  // needs a large file, so it has a test of its own
-  untried.erase("--run-name");   // shows only in trackers and reports, whose tests have it
+  untried.erase("--cache-dir");      // needs a large file, so it has a test of its own
+  untried.erase("--run-name");       // shows only in trackers and reports, whose tests have it
+  untried.erase("--deterministic");  // which the CPU always is
   for (const char* flag : {"--parallel", "--nproc"}) untried.erase(flag);  // they need MPI: see ranks.hpp
   std::map<std::string, std::pair<std::string, Outcome>> without;
   for (const auto& [change, context, said] : cases) {

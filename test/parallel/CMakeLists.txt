@@ -3,13 +3,8 @@ if(NOT TARGET lathe::mpi)
   return()
 endif()
 
-# Every rank runs all of parallel_tests. The options are Open MPI's.
 foreach(ranks 2 3 4)
-  add_test(NAME Parallel.On${ranks}Ranks
-           COMMAND "${MPIEXEC_EXECUTABLE}" --allow-run-as-root --oversubscribe --bind-to none --mca pml ob1
-                   --mca btl self,vader --mca oob_tcp_if_include lo -n ${ranks} $<TARGET_FILE:parallel_tests> --gtest_brief=1)
-  set_tests_properties(Parallel.On${ranks}Ranks PROPERTIES
-                       ENVIRONMENT "OMP_NUM_THREADS=1;HWLOC_COMPONENTS=-gl;ASAN_OPTIONS=detect_leaks=0")
+  add_test_on_ranks(Parallel ${ranks} parallel_tests)
 endforeach()
 
 add_executable(one_stays_away one_stays_away.cpp)

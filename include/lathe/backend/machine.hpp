@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <lathe/core/log.hpp>
 #include <lathe/core/shape.hpp>
 
 namespace lathe {
@@ -16,7 +17,17 @@ struct DeviceInfo {
   Index available_bytes = 0;  ///< the most that this process can hold, with what it holds already
   std::string available_reason = "free or reclaimable";  ///< what sets `available_bytes`
   bool computes_bf16 = false;
-  int cuda_capability = 0;  ///< 75 for 7.5, and 0 on other devices
+  int cuda_capability = 0;     ///< 75 for 7.5, and 0 on other devices
+  std::string architecture{};  ///< of a GPU, such as sm_90 or gfx942
+  std::string driver{};        ///< of a GPU: the newest run time that it serves
+  Index held_bytes = 0;        ///< of a GPU: what lathe holds there already
+};
+
+/// How a back end uses an accelerator. The CPU takes none of this.
+struct DeviceOptions {
+  bool is_deterministic = false;
+  bool replays_graphs = false;
+  Log log{};
 };
 
 struct Machine {

@@ -2,15 +2,46 @@
 // here.
 #pragma once
 
+#include <concepts>
+
 #include <lathe/backend/cpu/engine.hpp>
+#include <lathe/backend/machine.hpp>
 #include <lathe/backend/meta/engine.hpp>
 #include <lathe/policy/tags.hpp>
 
+#ifdef LATHE_WITH_CUDA
+#include <lathe/backend/cuda/vendor.hpp>
+#include <lathe/backend/gpu/engine.hpp>
+#endif
+#ifdef LATHE_WITH_ROCM
+#include <lathe/backend/gpu/engine.hpp>
+#include <lathe/backend/rocm/vendor.hpp>
+#endif
+
 namespace lathe {
 namespace detail {
+
 template <PrecisionPolicy P>
 CpuEngine<typename P::Scalar> backend_for(Cpu, P);
+#ifdef LATHE_WITH_CUDA
+template <PrecisionPolicy P>
+GpuEngine<CudaVendor, typename P::Scalar> backend_for(Cuda, P);
+#endif
+#ifdef LATHE_WITH_ROCM
+template <PrecisionPolicy P>
+GpuEngine<RocmVendor, typename P::Scalar> backend_for(Rocm, P);
+#endif
+
+template <class B>
+B make_backend(const DeviceOptions& options) {
+  if constexpr (std::constructible_from<B, DeviceOptions>) {
+    return B(options);
+  } else {
+    return B();
+  }
 }
+
+}  // namespace detail
 
 template <class Device, class Precision>
 using BackendFor = decltype(detail::backend_for(Device{}, Precision{}));

@@ -8,10 +8,9 @@
 #include <utility>
 #include <vector>
 
-#include <range/v3/view/facade.hpp>
-
 #include <lathe/core/error.hpp>
 #include <lathe/core/random.hpp>
+#include <lathe/core/ranges.hpp>
 #include <lathe/data/detail/permutation.hpp>
 #include <lathe/data/detail/stored_rows.hpp>
 #include <lathe/data/example.hpp>

@@ -7,14 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include <range/v3/range/conversion.hpp>
-#include <range/v3/view/chunk.hpp>
-#include <range/v3/view/iota.hpp>
-#include <range/v3/view/join.hpp>
-#include <range/v3/view/transform.hpp>
-
 #include <lathe/core/error.hpp>
 #include <lathe/core/random.hpp>
+#include <lathe/core/ranges.hpp>
 #include <lathe/data/detail/epoch_order.hpp>
 #include <lathe/data/detail/packs.hpp>
 #include <lathe/data/examples.hpp>

@@ -78,6 +78,15 @@ class Optimizer {
     return scale_add(backend_, last_norm_, 1 / loss_scale, {});
   }
 
+  /// For a caller who has read the norm that `step` returned. The next step then need not wait for the
+  /// device, to learn whether this one was skipped.
+  void count_last_step(float norm) {
+    if (std::isfinite(norm)) {
+      for (const std::size_t i : reached_) ++slots_[i].updates;
+    }
+    reached_.clear();
+  }
+
   /// One for each trained parameter, to save or to restore. It waits for the device, to count the last step.
   std::span<Slot> slots() {
     count_last_step();
@@ -102,13 +111,9 @@ class Optimizer {
     return global_norm(backend_, std::vector{distribution_->sum_over_shards(std::move(norms))});
   }
 
-  // The device decides whether to skip a step. The host looks a step later, when it need not wait.
+  // The device decides whether to skip a step, and the host looks only when it must know.
   void count_last_step() {
-    if (reached_.empty()) return;
-    if (std::isfinite(values_of(backend_, last_norm_).front())) {
-      for (const std::size_t i : reached_) ++slots_[i].updates;
-    }
-    reached_.clear();
+    if (!reached_.empty()) count_last_step(values_of(backend_, last_norm_).front());
   }
 
   B backend_;

@@ -6,6 +6,7 @@
 #include <type_traits>
 #include <vector>
 
+#include <boost/hana/flatten.hpp>
 #include <boost/hana/for_each.hpp>
 #include <boost/hana/tuple.hpp>
 #include <boost/hana/unpack.hpp>
@@ -22,15 +23,33 @@ struct Triple {
   using Parallelism = Par;
 };
 
-/// Every triple that this build can train with, best first.
-inline constexpr auto policy_table = boost::hana::make_tuple(
-    Triple<Cpu, fp32, Single>{}, Triple<Cpu, bf16, Single>{}, Triple<Cpu, fp16, Single>{}
+namespace detail {
+
+template <class D, class Par>
+inline constexpr auto in_each_precision =
+    boost::hana::make_tuple(Triple<D, fp32, Par>{}, Triple<D, bf16, Par>{}, Triple<D, fp16, Par>{});
+
+template <class... Devices>
+constexpr auto rows_of() {
+  return boost::hana::flatten(boost::hana::make_tuple(in_each_precision<Devices, Single>...
 #ifdef LATHE_WITH_MPI
-    ,
-    Triple<Cpu, fp32, DDP>{}, Triple<Cpu, bf16, DDP>{}, Triple<Cpu, fp16, DDP>{}, Triple<Cpu, fp32, FSDP>{},
-    Triple<Cpu, bf16, FSDP>{}, Triple<Cpu, fp16, FSDP>{}
+                                                      ,
+                                                      in_each_precision<Devices, DDP>...,
+                                                      in_each_precision<Devices, FSDP>...
 #endif
-);
+                                                      ));
+}
+
+}  // namespace detail
+
+/// Every triple that this build can train with, best first.
+#if defined(LATHE_WITH_CUDA)
+inline constexpr auto policy_table = detail::rows_of<Cuda, Cpu>();
+#elif defined(LATHE_WITH_ROCM)
+inline constexpr auto policy_table = detail::rows_of<Rocm, Cpu>();
+#else
+inline constexpr auto policy_table = detail::rows_of<Cpu>();
+#endif
 
 namespace detail {
 
@@ -53,7 +72,14 @@ constexpr auto checked_triple() {
   static_assert(tags,
                 "lathe: a Trainer takes a device, a precision and a parallelism, in that order: "
                 "use Trainer<Cpu, fp32, Single>");
-  static_assert(!tags || in_table<D>, "lathe: this build has no back end for that device: use Cpu");
+  constexpr bool lacks_device = tags && !in_table<D>;
+  constexpr bool is_cuda = std::is_same_v<D, Cuda>, is_rocm = std::is_same_v<D, Rocm>;
+  static_assert(!lacks_device || !is_cuda,
+                "lathe: this build has no back end for Cuda: use Cpu, or link lathe::cuda");
+  static_assert(!lacks_device || !is_rocm,
+                "lathe: this build has no back end for Rocm: use Cpu, or link lathe::rocm");
+  static_assert(!lacks_device || is_cuda || is_rocm,
+                "lathe: there is no back end for that device: use Cpu, Cuda or Rocm");
   static_assert(!tags || !in_table<D> || in_table<D, P>,
                 "lathe: this build has no kernels for that precision on that device: use fp32");
   static_assert(!tags || !in_table<D, P> || in_table<D, P, Par>,

@@ -106,6 +106,9 @@ struct TrainOptions {
   std::optional<Index> max_memory{};  ///< in bytes
   bool profile = false;
 
+  bool deterministic = false;
+  bool cuda_graphs = false;
+
   Log log = log_to_stderr;
   std::function<void(const DownloadProgress&)> download_progress{};
 };
@@ -125,8 +128,10 @@ namespace detail {
 
 template <class Options, class Value>
 struct Option {
+  using Member = Value Options::*;
+
   std::string_view name;
-  Value Options::* member;
+  Member member;
   std::string_view help;
 
   constexpr Option(std::string_view key, Value Options::* place, std::string_view text)
@@ -195,7 +200,9 @@ constexpr auto option_table(const TrainOptions* /*tag*/) {
                    "The most tokens in one pass; a longer row goes alone (default: auto)"),
       LATHE_OPTION(recompute, "What the backward pass computes again to save memory (default: auto)"),
       LATHE_OPTION(max_memory, "Memory to plan for, such as 6GiB or 500MB (default: what is available)"),
-      LATHE_OPTION(profile, "Print a step's time by op, and write it to profile.json"));
+      LATHE_OPTION(profile, "Print a step's time by op, and write it to profile.json"),
+      LATHE_OPTION(deterministic, "On a GPU, use only kernels whose bits repeat, as the CPU's always do"),
+      LATHE_OPTION(cuda_graphs, "On CUDA, replay passes of one shape as graphs, which takes fewer launches"));
 #undef LATHE_OPTION
 }
 

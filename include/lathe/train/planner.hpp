@@ -40,6 +40,15 @@ struct HeldBytes {
   }
 };
 
+/// On the chosen device. `reused` is what the process holds there that the run's tensors will take over.
+inline Index bytes_beside_tensors(const Machine& machine, const Choices& choices, Index reused,
+                                  bool has_peers) {
+  if (choices.device.value == Cpu::name)
+    return std::max<Index>(machine.resident_bytes - reused, 0) + choices.threads.value * cpu_scratch_bytes;
+  const Index held = choose_device(machine, choices.device.value).held_bytes;
+  return std::max<Index>(held - reused, 0) + (has_peers ? 2 : 1) * gpu_library_bytes;
+}
+
 inline Element element_named(std::string_view precision) {
   return precision == bf16::name ? Element::bf16 : precision == fp16::name ? Element::f16 : Element::f32;
 }
@@ -371,10 +380,10 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
     for (const auto& [rehearsal, memory] : known) {
       if (rehearsal == wanted) return memory;
     }
-    MemoryEstimate memory = rehearse(Meta(element), work, scripts.at(tokens), choices.recompute.value);
+    MemoryEstimate memory =
+        rehearse(Meta(element, choices.device.value), work, scripts.at(tokens), choices.recompute.value);
     const Index reused = held.spare + std::min(held.live, memory.weights);  // any more is another model's
-    memory.process =
-        std::max<Index>(machine.resident_bytes - reused, 0) + choices.threads.value * cpu_scratch_bytes;
+    memory.process = bytes_beside_tensors(machine, choices, reused, work.nodes.size() > 1);
     // A machine that has the weights already knows their types, which the others take from the config.
     memory = std::ranges::max(ranks_.all_gather(memory), {}, &MemoryEstimate::peak_bytes);
     known.emplace_back(wanted, memory);

@@ -108,7 +108,8 @@ class Runtime {
 
     const detail::Launch launch = detail::detect_launch();
     const int share = launch.size > 1 ? detail::take_share_of_cores(launch) : RuntimeOptions::max_threads;
-    const Machine machine = this_machine();
+    detail::require_what_kokkos_needs();
+    const Machine machine = detail::describe_host({.add_accelerators = {}});  // Kokkos has yet to choose one
     auto asked = detail::threads_from_settings(words);
     if (options.threads) asked = Choice<int>{*options.threads, detail::as_asked};
     Choice<int> threads = detail::choose_threads(machine, asked);

@@ -136,6 +136,17 @@ void check_attention(Rig<B>& rig) {
   expect_attention(rig, {1, 1, 6, 50}, back_to_back({300}));  // the scores' exponentials overflow fp32
 }
 
+/// With heads in multiples of 8, which fused kernels take.
+template <Backend B>
+void check_attention_in_round_sizes(Rig<B>& rig) {
+  for (const Index window : {0, 1, 40, 128}) {
+    expect_attention(rig, {4, 2, 8, 0.4F, window}, back_to_back({3, 0, 131, 1, 40}));
+    expect_attention(rig, {2, 1, 16, 0.25F, window}, back_to_back({128, 128}));
+  }
+  expect_attention(rig, {2, 1, 16, 0.25F, 50}, back_to_back({70, 0, 131, 1}));
+  expect_attention(rig, {2, 2, 8, 0.4F}, {{0, 1, 0, 70}, {1, 9, 80, 5}, {10, 1, 100, 0}}, 3);
+}
+
 /// Windows that end just before, at and after the edges of tiles, and one that leaves whole blocks behind.
 template <Backend B>
 void check_attention_in_a_window(Rig<B>& rig) {

@@ -69,7 +69,8 @@ template <Backend B>
 void check_matmul_of_any_elements(Rig<B>& rig) {
   using Tensor = typename B::Tensor;
   using detail::name_of;
-  for (const auto& [rows, depth, cols] : {std::array<Index, 3>{1, 75, 35}, {13, 37, 53}, {9, 2101, 19}}) {
+  for (const auto& [rows, depth, cols] :
+       {std::array<Index, 3>{1, 75, 35}, {13, 37, 53}, {9, 2101, 19}, {1025, 3, 2}, {2, 3, 1027}}) {
     for (std::size_t form = 0; form < 27; ++form) {
       const Element left = float_elements[form % 3], right = float_elements[form / 3 % 3];
       SCOPED_TRACE(detail::cat(Shape{rows, depth, cols}, ", ", name_of(left), " by ", name_of(right),
@@ -108,8 +109,14 @@ template <Backend B>
 void check_matmul_of_two_terms(Rig<B>& rig) {
   using Tensor = typename B::Tensor;
   // In the deep ones, a block of the depth holds the end of the first term and the start of the second.
-  const std::array<std::array<Index, 4>, 6> sizes{
-      {{1, 40, 3, 21}, {17, 29, 8, 53}, {9, 700, 16, 49}, {9, 5, 700, 18}, {5, 0, 4, 7}, {5, 0, 0, 7}}};
+  const std::array<std::array<Index, 4>, 8> sizes{{{1, 40, 3, 21},
+                                                   {1, 40, 8, 24},
+                                                   {33, 24, 8, 48},
+                                                   {17, 29, 8, 53},
+                                                   {9, 700, 16, 49},
+                                                   {9, 5, 700, 18},
+                                                   {5, 0, 4, 7},
+                                                   {5, 0, 0, 7}}};
   for (const auto& [rows, depth, rank, cols] : sizes) {
     for (std::size_t form = 0; form < 9; ++form) {
       SCOPED_TRACE(detail::cat(Shape{rows, depth, rank, cols}, ", transposes ", form / 3, " and ", form % 3));
@@ -174,7 +181,10 @@ void check_head(Rig<B>& rig) {
     EXPECT_EQ(frozen.x.element(), rig.element);
     EXPECT_TRUE(rig.near(frozen.x, product(d_logits, weight), tolerance + rig.rounding()));
     EXPECT_FALSE(frozen.weight);
-    rig.expect_sum(product(d_logits.transposed(), x), Element::f32, tolerance + 2 * rig.rounding() * c.spread,
+    // A word's gradient sums those roundings over the rows that have it as their target.
+    const double of_words =
+        tolerance + std::max(2.0, std::sqrt(1.0 * c.rows / c.vocabulary)) * rig.rounding() * c.spread;
+    rig.expect_sum(product(d_logits.transposed(), x), Element::f32, of_words,
                    [&](Tensor addend) { return backward(std::move(addend), true).weight; });
 
     if (c.vocabulary == 1) continue;
@@ -185,7 +195,7 @@ void check_head(Rig<B>& rig) {
     };
     EXPECT_TRUE(rig.near(to_chosen({}).x, rig.get(frozen.x), 0));
     const Matrix d_chosen(3, c.rows, [&](Index k, Index i) { return d_logits(i, chosen[k]); });
-    rig.expect_sum(product(d_chosen, x), Element::f32, tolerance + 2 * rig.rounding() * c.spread,
+    rig.expect_sum(product(d_chosen, x), Element::f32, of_words,
                    [&](Tensor addend) { return to_chosen(std::move(addend)).weight; });
   }
 }

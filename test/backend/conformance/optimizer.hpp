@@ -78,7 +78,7 @@ void check_adamw_spares_state(Rig<B>& rig) {
   for (const double norm : {NAN, INFINITY, 1.0F}) {
     const auto state = adamw_update(rig.backend, step, {shared, shared, shared},
                                     rig.put_f32(rig.random(2, 19)), rig.put_f32(filled(1, 1, norm)));
-    for (const auto& part : {state.weight, state.mean, state.variance}) {
+    for (const auto& part : std::vector{state.weight, state.mean, state.variance}) {
       EXPECT_EQ(static_cast<bool>(rig.near(part, start, 0)), !std::isfinite(norm))
           << "with a norm of " << norm;
     }

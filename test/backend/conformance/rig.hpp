@@ -98,8 +98,8 @@ class Rig {
   std::uint64_t draws_ = 0;
 };
 
-/// Empty, tiny, just off a vector's width, and large enough for several threads.
-inline const std::vector<std::pair<Index, Index>> awkward_sizes{{0, 5},  {1, 1},   {1, 37},  {7, 1},
-                                                                {5, 15}, {33, 17}, {67, 259}};
+/// Empty, tiny, just off a vector's width, large enough for several threads, and in a GPU's whole packs.
+inline const std::vector<std::pair<Index, Index>> awkward_sizes{
+    {0, 5}, {1, 1}, {1, 37}, {7, 1}, {5, 15}, {33, 17}, {67, 259}, {3, 8}, {37, 136}};
 
 }  // namespace lathe::test

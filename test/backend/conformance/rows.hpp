@@ -45,7 +45,7 @@ void check_transfers(Rig<B>& rig) {
 template <Backend B>
 void check_gather_and_scatter(Rig<B>& rig) {
   constexpr Index table_rows = 263;  // ids of two bytes, which a radix sort takes in two passes
-  for (const Shape& shape : {Shape{0, 3}, Shape{1, 1}, Shape{40, 37}, Shape{4200, 5}}) {
+  for (const Shape& shape : {Shape{0, 3}, Shape{1, 1}, Shape{40, 37}, Shape{4200, 5}, Shape{600, 16}}) {
     SCOPED_TRACE(shape);
     const Ids ids = rig.random_ids(shape.rows(), table_rows);
     const Matrix picks(shape.rows(), table_rows, [&](Index n, Index v) { return ids[n] == v ? 1 : 0; });
@@ -247,8 +247,8 @@ void check_general_ops(Rig<B>& rig) {
       EXPECT_TRUE(rig.near(broadcast_to(backend, rig.put(part), {rows, cols}), Matrix(rows, cols) + part, 0));
     }
   }
-  const Matrix tall = rig.random(2101, 3);
-  EXPECT_TRUE(rig.near(sum_along(backend, rig.put(tall), Axis::rows, {}), sum_of_rows(tall), 2e-5));
+  for (const Matrix& tall : {rig.random(2101, 3), rig.random(2101, 8)})
+    EXPECT_TRUE(rig.near(sum_along(backend, rig.put(tall), Axis::rows, {}), sum_of_rows(tall), 2e-5));
 }
 
 /// An f32 value among 16-bit ones, as a log-probability or a sum is, loses nothing.

@@ -9,7 +9,7 @@
 #include <numeric>
 #include <vector>
 
-#include <lathe/backend/kokkos/teams.hpp>
+#include <lathe/backend/gpu/launch.hpp>
 
 #include "support/models.hpp"
 
@@ -23,9 +23,8 @@ using Logits = std::vector<float>;
 struct EngineOfTeams : Engine {
   template <class Kernel>
   void launch(const char* label, detail::Extent extent, const Kernel& kernel) const {
-    const detail::HostSpace space;
-    launch_teams(space, label, extent, kernel, std::min(space.concurrency(), 2));
-    space.fence();
+    launch_on(detail::HostSpace(), label, detail::Teams{extent.rows, extent.width}, kernel);
+    Kokkos::fence();
   }
 };
 

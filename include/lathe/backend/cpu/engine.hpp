@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -17,6 +18,7 @@
 #include <lathe/backend/cpu/peak.hpp>
 #include <lathe/backend/kokkos/ops.hpp>
 #include <lathe/backend/kokkos/sort.hpp>
+#include <lathe/backend/kokkos/started.hpp>
 
 #ifdef LATHE_WITH_ONEDNN
 #include <lathe/backend/cpu/onednn.hpp>
@@ -55,8 +57,7 @@ class CpuEngine {
       : context_(std::make_shared<CpuContext>(CpuContext{isa, kernels, level2_cache_bytes(),
                                                          std::make_shared<Arena>(host_slab),
                                                          std::move(vendor_gemm)})) {
-    if (!Kokkos::is_initialized())
-      throw Error("make a lathe::Runtime first, and keep it until the end of main");
+    require_runtime();
   }
 
   std::string description() const {
@@ -64,6 +65,7 @@ class CpuEngine {
                worker_count() == 1 ? " thread)" : " threads)");
   }
   Element element() const { return element_of<T>; }
+  static constexpr OpTuning tuning() { return {}; }
   Index peak_memory_bytes() const { return peak_resident_bytes(); }
 
   /// Of the matrix products so far, attention's included.
@@ -73,6 +75,12 @@ class CpuEngine {
     if (context_->peak_flops == 0) context_->peak_flops = measure_peak(*context_);
     return context_->peak_flops;
   }
+
+  /// Pages come as they are touched, each op has ended when it returns, and an upload is a copy within the
+  /// host.
+  void reserve(Index /*bytes*/) const {}
+  void synchronize() const {}
+  void expect_uploads(std::span<const std::span<const std::byte>> /*uploads*/) const {}
 
   Arena& arena() const { return *context_->arena; }
   void copy_in(void* to, const void* from, Index bytes) const { copy_out(to, from, bytes); }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -13,6 +14,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <lathe/backend/accelerators.hpp>
 #include <lathe/backend/cpu/cgroup.hpp>
 #include <lathe/backend/cpu/placement.hpp>
 #include <lathe/backend/cpu/probe.hpp>
@@ -34,6 +36,7 @@ struct HostFacts {
   std::vector<int> cpus = allowed_cpus();
   Isa isa = chosen_isa();
   std::optional<Index> address_space = address_space_limit();
+  std::function<void(Machine&)> add_accelerators = find_accelerators;
 };
 
 inline std::string cpu_name(const HostFacts& host) {
@@ -128,6 +131,7 @@ inline Machine describe_host(const HostFacts& host) {
                   .cpu_quota = cgroup_cpu_quota(host.root),
                   .has_memory_policy = memory_policy(host) != "default"};
   describe_memory(host, machine);
+  if (host.add_accelerators) host.add_accelerators(machine);
   return machine;
 }
 

@@ -24,9 +24,12 @@ struct AdamWCall {
   LATHE_KERNEL float next_variance(float variance, float g) const {
     return variance + step.variance_rate * (g * g - variance);
   }
+  LATHE_KERNEL float moved(float value, float mean, float variance) const {
+    return value * step.decay -
+           step.step_size * mean / (fast_sqrt(variance) * step.variance_boost + step.epsilon);
+  }
   LATHE_KERNEL void move_weight(Index at, float mean, float variance) const {
-    weight[at] = weight[at] * step.decay -
-                 step.step_size * mean / (fast_sqrt(variance) * step.variance_boost + step.epsilon);
+    weight[at] = moved(weight[at], mean, variance);
   }
   LATHE_KERNEL std::uint32_t noise_key(Index row) const {
     return static_cast<std::uint32_t>(step.rounding.bits(row));

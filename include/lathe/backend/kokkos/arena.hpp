@@ -26,8 +26,12 @@ class Arena : public std::enable_shared_from_this<Arena> {
   static constexpr Index alignment = 64;
   static constexpr Index default_slab_bytes = Index{256} << 20;
 
-  explicit Arena(SlabSource source, Index slab_bytes = default_slab_bytes)
-      : source_(std::move(source)), slab_bytes_(slab_bytes) {}
+  /// The host's pages cost nothing until they are touched, but a GPU's do.
+  enum class Resident { touched_bytes, whole_slabs };
+
+  explicit Arena(SlabSource source, Index slab_bytes = default_slab_bytes,
+                 Resident resident = Resident::touched_bytes)
+      : source_(std::move(source)), slab_bytes_(slab_bytes), resident_(resident) {}
 
   Memory allocate(Index wanted) {
     const Index bytes = round_up(std::max<Index>(wanted, 1), alignment);
@@ -43,14 +47,23 @@ class Arena : public std::enable_shared_from_this<Arena> {
     Slab& slab = slabs_[place.slab];
     slab.touched = std::max(slab.touched, place.offset + bytes);
     live_bytes_ += bytes;
+    most_live_bytes_ = std::max(most_live_bytes_, live_bytes_);
     peak_bytes_ = std::max(peak_bytes_, touched_bytes());
     return {slab.memory.get() + place.offset,
             [self = shared_from_this(), place, bytes](std::byte*) { self->release(place, bytes); }};
   }
 
-  Index live_bytes() const { return live_bytes_; }
+  /// Makes its slabs add up to about that much.
+  void reserve(Index bytes) {
+    drop_empty_slabs();
+    for (const Slab& slab : slabs_) bytes -= slab.bytes;
+    if (bytes > 0) add_slab(round_up(bytes, alignment));
+  }
 
-  /// The most bytes ever resident at once, holes included. A slab's untouched end costs nothing.
+  Index live_bytes() const { return live_bytes_; }
+  Index most_live_bytes() const { return most_live_bytes_; }
+
+  /// The most bytes ever resident at once, holes included.
   Index peak_bytes() const { return peak_bytes_; }
 
  private:
@@ -86,15 +99,18 @@ class Arena : public std::enable_shared_from_this<Arena> {
     return bytes;
   }
 
-  void add_slab(Index bytes) {
-    // Any empty slab was too small, and would stay resident for nothing.
+  void drop_empty_slabs() {
     for (std::size_t index = 0; index < slabs_.size(); ++index) {
       const auto hole = holes_.find({index, 0});
       if (hole == holes_.end() || hole->second != slabs_[index].bytes) continue;
       take_hole(hole);
       slabs_[index] = {};
     }
-    slabs_.push_back({source_(bytes), bytes});
+  }
+
+  void add_slab(Index bytes) {
+    drop_empty_slabs();  // which were too small, and would stay resident for nothing
+    slabs_.push_back({source_(bytes), bytes, resident_ == Resident::whole_slabs ? bytes : 0});
     add_hole({slabs_.size() - 1, 0}, bytes);
   }
 
@@ -115,11 +131,12 @@ class Arena : public std::enable_shared_from_this<Arena> {
 
   SlabSource source_;
   Index slab_bytes_;
+  Resident resident_;
   std::vector<Slab> slabs_;
   std::pmr::unsynchronized_pool_resource nodes_;  // close together, as every op finds them out of cache
   Holes holes_{&nodes_};
   std::pmr::set<std::pair<Index, Place>> holes_by_size_{&nodes_};
-  Index live_bytes_ = 0;
+  Index live_bytes_ = 0, most_live_bytes_ = 0;
   Index peak_bytes_ = 0;
 };
 

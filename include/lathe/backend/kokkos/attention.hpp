@@ -57,7 +57,8 @@ inline AttentionCall attention_call(const AttentionSpec& spec, std::span<const S
           matrix_of(in.k),
           matrix_of(in.v),
           output_to(result.out),
-          result.log_totals.data<float>()};
+          result.log_totals.data<float>(),
+          in.k.rows()};
 }
 
 template <KernelEngine E>
@@ -83,8 +84,9 @@ Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
   require_equal("attention: cached keys have no gradient, so k must have q's rows", in.q.rows(), in.k.rows());
   const DenseTensor incoming = convert(engine, d_out, in.q.element());
   const bool is_plain = spec.impl == AttentionImpl::plain;
+  const bool is_summed = spec.heads == spec.kv_heads || engine.tuning().attention_sums_groups;
   const auto room_for_keys = [&] {
-    return is_plain ? zeros(engine, Element::f32, in.k.shape()) : empty_like(engine, in.q);
+    return is_plain ? zeros(engine, Element::f32, in.k.shape()) : empty_like(engine, is_summed ? in.k : in.q);
   };
   Qkv<DenseTensor> d{empty_like(engine, in.q), room_for_keys(), room_for_keys()};
   AttentionCall call = attention_call(spec, sequences, noise, in, result);
@@ -97,7 +99,7 @@ Qkv<DenseTensor> attention_backward(const E& engine, const AttentionSpec& spec,
     return {d.q, convert(engine, d.k, in.k.element()), convert(engine, d.v, in.v.element())};
   }
   engine.attention_backward(call);
-  if (spec.heads == spec.kv_heads) return d;
+  if (is_summed) return d;
 
   for (DenseTensor* parts : {&d.k, &d.v}) {
     const DenseTensor summed = empty<float>(engine, in.k.shape());

@@ -95,10 +95,11 @@ DenseTensor scatter_to_chosen(const E& engine, const DenseTensor& x, const Dense
 /// head_backward, with only the chosen rows of the weight's gradient.
 template <KernelEngine E>
 HeadGradients<DenseTensor> head_backward_to_chosen(const E& engine, const DenseTensor& x,
-                                                   const DenseTensor& weight, const DenseTensor& targets,
+                                                   const DenseTensor& table, const DenseTensor& targets,
                                                    const DenseTensor& d_log_probs, const DenseTensor& chosen,
                                                    DenseTensor addend) {
   require_equal("head: there must be a gradient for each row", x.rows(), d_log_probs.shape().elements());
+  const DenseTensor weight = head_table(engine, x, table);
   HeadGradients<DenseTensor> d{.x = empty_like(engine, x),
                                .weight = sums_for_chosen(engine, chosen, x.cols(), std::move(addend))};
   const auto propagate = [&](Index first, Index rows, const MatrixRef& d_logits) {

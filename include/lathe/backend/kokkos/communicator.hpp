@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -12,7 +11,7 @@
 
 #include <lathe/backend/communicator.hpp>
 #include <lathe/backend/kokkos/engine.hpp>
-#include <lathe/backend/kokkos/transfer.hpp>
+#include <lathe/backend/kokkos/shards.hpp>
 
 namespace lathe::detail {
 
@@ -45,32 +44,21 @@ class DirectCommunicator {
   const Ranks& ranks() const { return ranks_; }
 
   DenseTensor own_shard(const DenseTensor& whole, const ShardLayout& layout) const {
-    const int rank = ranks_.rank();
-    DenseTensor shard(engine_.arena(), layout.is_quantized ? Element::u8 : whole.element(),
-                      layout.shape_on(rank));
-    copy(shard, 0, whole, layout.bounds[rank], layout.count(rank));
-    return shard;
+    return cut_shard(engine_, whole, layout, ranks_.rank());
   }
 
   Pending<DenseTensor> all_gather(const std::vector<ToGather<DenseTensor>>& shards) const {
     Tensors wholes;
     Exchange exchange;
-    for (const auto& [shard, layout, element] : shards) {
-      const DenseTensor& whole = wholes.emplace_back(
-          layout->is_quantized ? DenseTensor::of_bytes(engine_.arena(), layout->bounds.back(), layout->whole)
-                               : DenseTensor(engine_.arena(), element, layout->whole));
-      copy(whole, layout->bounds[ranks_.rank()], shard, 0, layout->count(ranks_.rank()));
-      share_pieces(exchange, whole, layout->bounds);
-    }
+    for (const ToGather<DenseTensor>& each : shards)
+      share_pieces(exchange, wholes.emplace_back(whole_around(engine_, each, ranks_.rank())),
+                   each.layout->bounds);
     return {wholes, {waiting(start(std::move(exchange), wholes))}};
   }
 
   Pending<DenseTensor> reduce_scatter(std::vector<ToScatter<DenseTensor>> wholes, float factor,
                                       int rounds) const {
-    for (const ToScatter<DenseTensor>& each : wholes) {
-      require_equal("reduce_scatter: a tensor must have its layout's size", each.layout->bounds.back(),
-                    each.whole.shape().elements());
-    }
+    for (const ToScatter<DenseTensor>& each : wholes) require_layout_size(each);
     const auto scatter = std::make_shared<Scatter>(Scatter{std::move(wholes), factor, {0, rounds}});
     start_round(*scatter);
     auto sum = [*this, scatter](Tensors& shards) {
@@ -170,12 +158,8 @@ class DirectCommunicator {
     return [wait = std::move(wait)](Tensors& /*tensors*/) { wait(); };
   }
 
-  static Index unit_of(const DenseTensor& x) {
-    return x.element() == Element::q4 ? 1 : bytes_of(x.element());
-  }
-
   static Message message(int peer, const DenseTensor& x, Piece piece) {
-    return {peer, x.bytes() + piece.first * unit_of(x), piece.count * unit_of(x)};
+    return {peer, x.bytes() + piece.first * layout_unit(x), piece.count * layout_unit(x)};
   }
 
   /// Every rank gets each owner's piece of `x`, in its place.
@@ -202,19 +186,6 @@ class DirectCommunicator {
               float factor) const {
     engine_.launch("lathe::sum_of_ranks", flat_extent(parts.cols()),
                    SumOfRanks{out, own, addend, parts.data<float>(), parts.rows(), parts.cols(), factor});
-  }
-
-  void copy(const DenseTensor& to, Index to_first, const DenseTensor& from, Index from_first,
-            Index count) const {
-    if (unit_of(to) > 1) {
-      return with_float_scalar(to.element(), [&]<class To>(To) {
-        convert_into(engine_, to.data<To>() + to_first, from, from_first, count);
-      });
-    }
-    using Byte = std::uint8_t;
-    engine_.launch("lathe::convert", flat_extent(count),
-                   Convert<Byte, Byte>{reinterpret_cast<Byte*>(to.bytes()) + to_first,
-                                       reinterpret_cast<const Byte*>(from.bytes()) + from_first, count});
   }
 
   std::function<void()> start(Exchange exchange, Tensors memory) const {

@@ -35,9 +35,13 @@ struct AttentionCall {
   MatrixRef q, k, v;  // as in Qkv
   MatrixOut out;      // as in Attended
   float* log_totals;
-  // Backward only. All four are (N, heads · D): the heads that share a key each get their own part.
+  Index key_rows;  // of k and v
+  // Backward only. All four are (N, heads · D): the heads that share a key each get their own part, unless
+  // the engine sums those itself.
   MatrixRef d_out{};
   MatrixOut d_q{}, d_k{}, d_v{};
+
+  Index tokens() const { return sequences.empty() ? 0 : sequences.back().begin + sequences.back().length; }
 
   /// Of one product over the scores that the causal mask and the window leave.
   double flops_per_product() const {
@@ -58,6 +62,14 @@ struct Extent {
   Index width = 1;
 };
 
+/// Where the ops suit themselves to a device. These defaults are the CPU's.
+struct OpTuning {
+  Index head_chunk_logits = 0;         // that may exist at once, if that allows more than the least chunk
+  bool head_in_one_element = false;    // the table and the logits' gradient are brought to x's, once
+  Index most_row_groups = 64;          // that a sum of rows is first cut into
+  bool attention_sums_groups = false;  // it writes d_k and d_v as k and v lie
+};
+
 template <class E>
 concept KernelEngine =
     std::same_as<typename E::Tensor, DenseTensor> &&
@@ -65,6 +77,7 @@ concept KernelEngine =
       typename E::Scalar;  // of element(), or void if the engine runs no kernels
       { engine.element() } -> std::same_as<Element>;
       { engine.arena() } -> std::same_as<Arena&>;
+      { engine.tuning() } -> std::same_as<OpTuning>;
       engine.copy_in(memory, memory, count);
       engine.copy_out(memory, memory, count);
       engine.sort_by_key(ids, ids, count);

@@ -47,9 +47,13 @@ struct ScatterSortedRows {
   const std::int32_t *ids, *rows;  // (N), sorted by id
   Index count, width, skipped;
 
+  LATHE_KERNEL bool starts_a_run(Index row) const {
+    return ids[row] != skipped && (row == 0 || ids[row - 1] != ids[row]);
+  }
+
   template <class Lanes>
   LATHE_KERNEL void operator()(Index first, const Lanes& lanes) const {
-    if (ids[first] == skipped || (first > 0 && ids[first - 1] == ids[first])) return;
+    if (!starts_a_run(first)) return;
     float* to = table + ids[first] * width;
     for (Index i = first; i < count && ids[i] == ids[first]; ++i) {
       const T* from = x + rows[i] * width;

@@ -15,8 +15,14 @@
 
 namespace lathe::detail {
 
-/// Each chunk reads all of W. With this many tokens that is a small part of its time.
-inline constexpr Index head_chunk_tokens = 512;
+/// Each chunk reads all of W. With this many tokens that is a small part of a CPU's time.
+inline constexpr Index least_head_chunk = 512;
+
+/// The table, as the head's products take it.
+template <KernelEngine E>
+DenseTensor head_table(const E& engine, const DenseTensor& x, const DenseTensor& stored) {
+  return engine.tuning().head_in_one_element ? convert(engine, stored, x.element()) : stored;
+}
 
 /// Floats before each row of logits, so that a block of their 16-bit gradient lands only on logits that are
 /// done with.
@@ -97,11 +103,18 @@ DenseTensor for_each_head_chunk(const E& engine, const DenseTensor& x, const Den
                   update.low.shape());
     require_equal("head: the update must have the weight's rows", vocabulary, update.up.rows());
   }
-  const Index chunk = even_piece(x.rows(), head_chunk_tokens);
-  // Two products read the gradient, and in bf16 they need not convert it. fp16 would lose its small values.
-  const Element element = x.element() == Element::bf16 ? Element::bf16 : Element::f32;
-  const Index margin = element == Element::bf16 ? logit_margin : 0;
+  const OpTuning tuning = engine.tuning();
+  // Two products read the gradient, and in bf16 they need not convert it. fp16 loses its smallest values,
+  // which only tensor cores make worth while.
+  const Element element =
+      x.element() == Element::bf16 || tuning.head_in_one_element ? x.element() : Element::f32;
+  const Index margin = element != Element::f32 ? logit_margin : 0;
   const Index stride = skewed_stride(margin + vocabulary);
+  // On a GPU the room only grows with the rows, so that a plan finds the largest.
+  const Index chunk =
+      tuning.head_chunk_logits > 0
+          ? std::clamp<Index>(x.rows(), 1, std::max(least_head_chunk, tuning.head_chunk_logits / stride))
+          : even_piece(x.rows(), least_head_chunk);
   const DenseTensor room = empty<float>(engine, {chunk, stride});
   DenseTensor log_probs = empty<float>(engine, {x.rows(), 1});
 
@@ -134,17 +147,19 @@ template <KernelEngine E>
 DenseTensor head_forward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
                          const DenseTensor& targets, const HeadUpdate<DenseTensor>& update = {}) {
   return for_each_head_chunk(
-      engine, x, weight, targets, nullptr, [](Index, Index, const MatrixRef&) {}, update);
+      engine, x, head_table(engine, x, weight), targets, nullptr, [](Index, Index, const MatrixRef&) {},
+      update);
 }
 
 /// The gradients of Σ d_log_probs · log_probs. It needs nothing from a forward pass, so a loss that knows its
 /// weights beforehand computes the logits only once. The weight's gradient is added to `d_weight`.
 template <KernelEngine E>
-HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, const DenseTensor& weight,
+HeadGradients<DenseTensor> head_backward(const E& engine, const DenseTensor& x, const DenseTensor& table,
                                          const DenseTensor& targets, const DenseTensor& d_log_probs,
                                          DenseTensor d_weight, bool trains_weight,
                                          const HeadUpdate<DenseTensor>& update = {}) {
   require_equal("head: there must be a gradient for each row", x.rows(), d_log_probs.shape().elements());
+  const DenseTensor weight = head_table(engine, x, table);
   HeadGradients<DenseTensor> d{.x = empty_like(engine, x)};
   if (trains_weight) {
     if (!d_weight && x.rows() == 0) d_weight = zeros(engine, Element::f32, weight.shape());

@@ -59,24 +59,39 @@ struct Broadcast {
   }
 };
 
+/// Writes to `out` (groups, C) the sums of each `group_rows` rows of `parts`, which is f32.
+template <KernelEngine E>
+void sum_parts(const E& engine, const DenseTensor& out, const DenseTensor& addend, const DenseTensor& parts,
+               Index group_rows) {
+  const Index width = parts.cols();
+  engine.launch("lathe::sum_rows", {out.rows(), group_rows * width},
+                SumRowGroups<ElementAt<float>>{out.data<float>(),
+                                               addend.data<float>(),
+                                               {parts.data<float>(), width},
+                                               parts.rows(),
+                                               group_rows,
+                                               width});
+}
+
 /// (C) f32: addend + Σ over the rows of `x` of the term `make(T{})`. Groups of rows are summed in parallel,
-/// and then the groups.
+/// and then the groups, likewise while they are many.
 template <KernelEngine E, class Make>
 DenseTensor sum_rows_of(const E& engine, const DenseTensor& x, DenseTensor addend, const Make& make) {
-  constexpr Index max_groups = 64;
+  constexpr Index least_group_rows = 32;
   const Index width = x.cols();
-  const Index group_rows = std::max<Index>(32, ceil_div(x.rows(), max_groups));
-  const Index groups = ceil_div(x.rows(), group_rows);
-  const DenseTensor parts = empty<float>(engine, {groups, width});
-  launch_as(engine, x.element(), "lathe::sum_rows", {groups, group_rows * width}, [&](auto scalar) {
+  const Index group_rows = std::max(least_group_rows, ceil_div(x.rows(), engine.tuning().most_row_groups));
+  DenseTensor parts = empty<float>(engine, {ceil_div(x.rows(), group_rows), width});
+  launch_as(engine, x.element(), "lathe::sum_rows", {parts.rows(), group_rows * width}, [&](auto scalar) {
     return SumRowGroups<decltype(make(scalar))>{parts.data<float>(), nullptr, make(scalar), x.rows(),
                                                 group_rows,          width};
   });
+  while (parts.rows() > 2 * least_group_rows) {
+    const DenseTensor fewer = empty<float>(engine, {ceil_div(parts.rows(), least_group_rows), width});
+    sum_parts(engine, fewer, {}, parts, least_group_rows);
+    parts = fewer;
+  }
   DenseTensor out = room_for_sum(engine, addend, Element::f32, {width});
-  engine.launch(
-      "lathe::sum_rows", {1, groups * width},
-      SumRowGroups<ElementAt<float>>{
-          out.data<float>(), addend.data<float>(), {parts.data<float>(), width}, groups, groups, width});
+  sum_parts(engine, out, addend, parts, parts.rows());
   return out;
 }
 

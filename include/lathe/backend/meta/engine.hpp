@@ -5,9 +5,16 @@
 #include <cstdint>
 #include <cstring>
 #include <memory>
+#include <span>
+#include <string_view>
 
 #include <lathe/backend/concept.hpp>
+#include <lathe/backend/gpu/attention/fused_call.hpp>
+#include <lathe/backend/gpu/attention/tiled.hpp>
+#include <lathe/backend/gpu/gemm.hpp>
+#include <lathe/backend/gpu/tuning.hpp>
 #include <lathe/backend/kokkos/ops.hpp>
+#include <lathe/policy/tags.hpp>
 
 namespace lathe::detail {
 
@@ -17,13 +24,16 @@ class MetaEngine {
   using Tensor = DenseTensor;
   using Scalar = void;
 
-  explicit MetaEngine(Element element = Element::f32) : element_(element) {}
+  /// It allocates as the device of that name would.
+  explicit MetaEngine(Element element = Element::f32, std::string_view device = Cpu::name)
+      : element_(element), is_cuda_(device == Cuda::name), is_gpu_(is_cuda_ || device == Rocm::name) {}
 
   Element element() const { return element_; }
+  OpTuning tuning() const { return is_gpu_ ? gpu_tuning : OpTuning(); }
 
   /// The FLOPs of matrix products so far, attention's included. Other kernels add under 1%.
   double flops() const { return *flops_; }
-  /// Of tensors, without the scratch of a device's GEMM and attention.
+  /// Of tensors, with the scratch of a GPU's GEMM and attention, but not the CPU's.
   Index peak_memory_bytes() const { return arena_->peak_bytes(); }
 
   Arena& arena() const { return *arena_; }
@@ -37,15 +47,34 @@ class MetaEngine {
   template <class Kernel>
   void launch(const char* /*label*/, Extent /*extent*/, const Kernel& /*kernel*/) const {}
 
-  void gemm(const Gemm& gemm) const { *flops_ += gemm.flops(); }
+  void gemm(const Gemm& gemm) const {
+    *flops_ += gemm.flops();
+    if (is_gpu_) multiply_on_gpu(*this, gemm);
+  }
   void attention_forward(const AttentionCall& call) const {
     *flops_ += AttentionCall::forward_products * call.flops_per_product();
+    if (!is_gpu_) return;
+    rehearse_fused(call);
+    TiledAttention(*this, call).forward();
   }
   void attention_backward(const AttentionCall& call) const {
     *flops_ += AttentionCall::backward_products * call.flops_per_product();
+    if (!is_gpu_) return;
+    rehearse_fused(call);
+    TiledAttention(*this, call).backward();
   }
 
+  // What a GPU's GEMM and attention ask of it.
+  const std::byte* table(std::span<const std::byte> /*bytes*/) const { return imaginary_slab(0).get(); }
+  bool can_multiply(const BlasCall& call) const { return is_cuda_ || call.is_plain(); }
+  void multiply(const char* /*label*/, const BlasCall& /*call*/) const {}
+
  private:
+  /// Only the device knows whether cuDNN will take a call, so there must be room for either form.
+  void rehearse_fused(const AttentionCall& call) const {
+    if (is_cuda_ && may_be_fused(call)) arena_->allocate(fused_room(call));
+  }
+
   // An address to add offsets to. Nothing reads it.
   static Arena::Memory imaginary_slab(Index /*bytes*/) {
     return {std::make_shared<char>(),
@@ -53,7 +82,10 @@ class MetaEngine {
   }
 
   Element element_;
-  std::shared_ptr<Arena> arena_ = std::make_shared<Arena>(imaginary_slab);
+  bool is_cuda_, is_gpu_;
+  std::shared_ptr<Arena> arena_ =
+      std::make_shared<Arena>(imaginary_slab, Arena::default_slab_bytes,
+                              is_gpu_ ? Arena::Resident::whole_slabs : Arena::Resident::touched_bytes);
   std::shared_ptr<double> flops_ = std::make_shared<double>(0);
 };
 

@@ -97,6 +97,14 @@ class MpiTransport final : public Transport {
     flights_.erase(found);
   }
 
+  void require_no_failure() override {
+    const std::lock_guard lock(mutex_);
+    for (int peer = 0; !is_closed_ && peer < std::ssize(nodes_); ++peer) {
+      const Standing* standing = standing_of(peer);
+      if (standing != nullptr && standing->is_a_failure()) throw PeerStopped(stop_text(*standing, peer));
+    }
+  }
+
   std::vector<Standing> regroup(const Standing& own) override {
     const std::lock_guard lock(mutex_);
     mover_failure_.reset();

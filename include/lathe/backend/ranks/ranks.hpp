@@ -162,6 +162,11 @@ class Ranks {
   }
 
  private:
+  friend const std::shared_ptr<detail::Transport>& transport_of(const Ranks& ranks) {
+    return ranks.transport_;
+  }
+  friend const std::vector<int>& members_of(const Ranks& ranks) { return ranks.members_; }
+
   void swap_with_all(const std::function<detail::Message(int)>& place_of,
                      std::shared_ptr<void> memory) const {
     detail::Exchange exchange{.memory = std::move(memory)};
@@ -182,6 +187,7 @@ class Ranks {
       transport_->is_guarded = false;
     } catch (...) {
       transport_->is_guarded = false;
+      ++transport_->regroupings;
       const std::vector<detail::Standing> all = transport_->regroup(detail::standing_after_exception());
       rethrow_if_foreign();
       detail::throw_first_failure(all);

@@ -85,8 +85,11 @@ class Transport {
   /// does not do the same soon, it ends the job.
   virtual std::vector<Standing> regroup(const Standing& own) = 0;
   virtual void close(bool /*has_failed*/) {}
+  /// For a rank that waits for the others elsewhere than in `wait`. Throws PeerStopped if one has failed.
+  virtual void require_no_failure() {}
 
   double timeout_seconds = 1800;
+  Index regroupings = 0;
   bool is_guarded = false;  // by a Ranks::together that is under way
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <iomanip>
@@ -34,15 +35,17 @@ inline std::string piece_hashes(const fs::path& path, std::uint64_t share = 0, s
   const Descriptor file = Descriptor::for_reading(path);
   const std::uint64_t size = file.size().value_or(0);
   const std::uint64_t pieces = size / piece_bytes + 1, first = pieces * share / shares;
-  std::vector<XXH128_hash_t> hashes(pieces * (share + 1) / shares - first);
+  // Not of XXH128_hash_t: nvcc 13 crashes on a vector of a struct that has no name of its own.
+  std::vector<std::array<std::uint64_t, 2>> hashes(pieces * (share + 1) / shares - first);
   for_each_index_in_parallel(std::ssize(hashes), [&](std::uint64_t i) {
     const std::uint64_t start = (first + i) * piece_bytes;
     std::string piece(std::min(piece_bytes, size - start), '\0');
     file.read_at(start, piece.data(), piece.size());
-    hashes[i] = XXH3_128bits(piece.data(), piece.size());
+    const XXH128_hash_t hash = XXH3_128bits(piece.data(), piece.size());
+    hashes[i] = {hash.low64, hash.high64};
   });
   if (hashes.empty()) return "";
-  return {reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof(XXH128_hash_t)};
+  return {reinterpret_cast<const char*>(hashes.data()), hashes.size() * sizeof hashes.front()};
 }
 
 /// The hash of its pieces' hashes, so that threads and ranks can share the work.

@@ -8,10 +8,8 @@
 #include <variant>
 #include <vector>
 
-#include <range/v3/algorithm/find_if.hpp>
-#include <range/v3/view/concat.hpp>
-
 #include <lathe/core/error.hpp>
+#include <lathe/core/ranges.hpp>
 #include <lathe/core/shape.hpp>
 #include <lathe/data/detail/row_walk.hpp>
 #include <lathe/data/example.hpp>

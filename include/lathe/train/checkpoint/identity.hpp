@@ -87,6 +87,8 @@ class Differences {
                                                                   "recompute",
                                                                   "max_memory",
                                                                   "profile",
+                                                                  "deterministic",
+                                                                  "cuda_graphs",
                                                                   "output_dir",
                                                                   "overwrite_output_dir",
                                                                   "resume",

@@ -45,7 +45,7 @@ class BasicTrainer {
 
   /// A callback that only gets each step's metrics.
   void on_step(std::function<void(const StepMetrics&)> callback) {
-    add_callback(StepCallback{std::move(callback)});
+    add_callback(Callback(StepCallback{std::move(callback)}));  // nvcc mistranslates an implicit conversion
   }
 
   /// Trains `model` in place. With an output folder, it writes metrics and checkpoints there, and saves the
@@ -84,7 +84,9 @@ class BasicTrainer {
 };
 
 template <class B>
-BasicTrainer<B>::BasicTrainer(TrainOptions options, PolicyNames policies) : policies_(std::move(policies)) {
+BasicTrainer<B>::BasicTrainer(TrainOptions options, PolicyNames policies)
+    : policies_(std::move(policies)),
+      backend_(make_backend<B>({options.deterministic, options.cuda_graphs, options.log})) {
   const Ranks all = ranks_under(policies_.parallelism, options.ddp_timeout);
   options_ = as_heard_on(all, std::move(options));
   all.together([&] {
@@ -185,6 +187,8 @@ TrainResult BasicTrainer<B>::run(const Model& model, const Plan& plan) const {
   options_.log(describe(plan));
   if (world_size() == 1 && options_.ddp_timeout != TrainOptions().ddp_timeout)
     options_.log("ddp_timeout has no effect on one rank");
+  if (options_.cuda_graphs && policies_.device != Cuda::name)
+    options_.log(cat("cuda_graphs has no effect on the device ", policies_.device));
   DeviceWork<B> work(model, mesh_, model.recipe_, rows, options_, plan, schedule,
                      planner().rates_of(model.recipe_));
 

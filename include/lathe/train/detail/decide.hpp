@@ -48,6 +48,8 @@ inline const DeviceInfo& choose_device(const Machine& machine, const std::option
 inline Choice<std::string> choose_precision(const DeviceInfo& device,
                                             const std::optional<std::string>& fixed) {
   const bool is_cpu = device.kind == "cpu";
+  if (fixed == "bf16" && device.kind == "cuda" && !device.computes_bf16)
+    throw InputError(cat(device.name, " has no bf16, which needs CUDA capability 8.0; use fp16"));
   if (fixed) {
     const bool is_widened = is_cpu && (*fixed == "fp16" || (*fixed == "bf16" && !device.computes_bf16));
     if (!is_widened) return {*fixed, as_asked};

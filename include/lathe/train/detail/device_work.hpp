@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -83,6 +85,7 @@ class DeviceWork final : public Work {
         optimizer_(model.backend(), model.network().named_parameters(), update_rule(options),
                    peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)),
         peak_flops_(model.backend().peak_flops()) {
+    model.backend().reserve(choices.memory.peak_bytes() - choices.memory.process);
     options.log(describe_run(model, rows.trained.size(), schedule));
     describe_batches(rows.trained, sampler_, batching_, options.log);
     for (const std::string& prompt : options.sample_prompts)
@@ -122,6 +125,7 @@ class DeviceWork final : public Work {
     return !options_.output_dir.empty() && DeferredSignals::any_is_pending(mesh_.all);
   }
   std::vector<Batch> batches_of(Index step) const;
+  void prepare(Index step);
   void judge(StepMetrics& step, LossScale& loss_scale) const;
 
   const Model<B>& model_;
@@ -139,6 +143,8 @@ class DeviceWork final : public Work {
   Optimizer<B> optimizer_;
   double peak_flops_;
   Profiler profiler_;
+  std::optional<Index> next_step_;
+  std::vector<Batch> next_batches_;
   bool is_warm_ = false, has_profiled_ = false;
 };
 
@@ -163,6 +169,19 @@ std::vector<Batch> DeviceWork<B>::batches_of(Index step) const {
   return batches;
 }
 
+/// While the device is still at work on the step before.
+template <Backend B>
+void DeviceWork<B>::prepare(Index step) {
+  next_batches_ = batches_of(step);
+  next_step_ = step;
+  std::vector<std::span<const std::byte>> uploads;
+  for (const Batch& batch : next_batches_) {
+    for (const auto* ids : {&batch.tokens, &batch.positions, &batch.target_rows, &batch.target_ids})
+      uploads.push_back(std::as_bytes(std::span(*ids)));
+  }
+  model_.backend().expect_uploads(uploads);
+}
+
 template <Backend B>
 StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
   const B& backend = model_.backend();
@@ -179,13 +198,19 @@ StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
     has_profiled_ = true;
   }
 
-  const std::vector<Batch> batches = batches_of(done);
+  const std::vector<Batch> batches = next_step_ == done ? std::move(next_batches_) : batches_of(done);
+  next_step_.reset();
   const RandomKey random = RandomKey(options_.seed).fork("dropout").fork(step.step);
   const auto loss = accumulate_gradients(backend, model_.network(), batches, random,
                                          {choices_.recompute.value, loss_scale.value()});
   const auto norm = optimizer_.step(schedule_.factor(done), loss_scale.value(), loss);
-  step.loss = values_of(backend, loss).front();
-  step.grad_norm = values_of(backend, norm).front();
+  const auto both =
+      add_to_block(backend, add_to_block(backend, zeros(backend, Element::f32, {2}), 0, 0, loss), 0, 1, norm);
+  if (step.step < step.total_steps) prepare(step.step);
+  const std::vector<float> results = values_of(backend, both);  // the step's one wait for the device
+  step.loss = results[0];
+  step.grad_norm = results[1];
+  optimizer_.count_last_step(results[1]);
 
   profiled.reset();
   RankEffort own{

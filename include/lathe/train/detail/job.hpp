@@ -89,6 +89,13 @@ inline Machine machine_of_a_rank(Machine machine, const Ranks& ranks) {
   cpu.available_bytes = least_of(ranks, cpu.available_bytes);
   cpu.computes_bf16 = !ranks.any(!cpu.computes_bf16);
   machine.resident_bytes = -least_of(ranks, -machine.resident_bytes);
+  if (ranks.any(machine.accelerators.empty())) machine.accelerators.clear();
+  if (machine.accelerators.empty()) return machine;
+  DeviceInfo& own = machine.accelerators.front();
+  own.available_bytes = least_of(ranks, own.available_bytes);
+  own.held_bytes = -least_of(ranks, -own.held_bytes);
+  own.computes_bf16 = !ranks.any(!own.computes_bf16);
+  own.cuda_capability = static_cast<int>(least_of(ranks, own.cuda_capability));
   return machine;
 }
 

@@ -8,8 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include <range/v3/view/join.hpp>
-
+#include <lathe/core/ranges.hpp>
 #include <lathe/train/detail/decide.hpp>
 #include <lathe/train/detail/workload.hpp>
 

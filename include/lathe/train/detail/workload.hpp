@@ -90,21 +90,22 @@ struct Script {
   friend bool operator==(const Script&, const Script&) = default;
 };
 
-/// A pass's tokens set its activations, and its targets the chunk of logits that the head holds.
+/// A pass's tokens set its activations, and its targets the chunk of logits that the head holds: on a GPU,
+/// about all of them.
 struct PassLoad {
-  Index tokens = 0, logit_rows = 0;
+  Index tokens = 0, targets = 0, logit_rows = 0;
 
   explicit PassLoad(std::span<const RowSize> rows) {
-    Index targets = 0;
     for (const RowSize& row : rows) {
       tokens += row.tokens;
       targets += row.targets;
     }
-    logit_rows = even_piece(targets, head_chunk_tokens);
+    logit_rows = even_piece(targets, least_head_chunk);
   }
 
   std::pair<Index, Index> by_tokens() const { return {tokens, logit_rows}; }
   std::pair<Index, Index> by_logits() const { return {logit_rows, tokens}; }
+  std::pair<Index, Index> by_targets() const { return {targets, tokens}; }
 };
 
 inline std::vector<RowSizes> passes_of(const RowSizes& rows, PassLimits limits) {
@@ -114,14 +115,15 @@ inline std::vector<RowSizes> passes_of(const RowSizes& rows, PassLimits limits) 
   return passes;
 }
 
-/// The steps with the most tokens in a pass, the most logits, and the most tokens in a pass that comes after
-/// another, when the gradients are already there. Each is cut to its first pass and that one.
+/// The steps with the most tokens in a pass, the most logits, the most targets, and the most tokens in a pass
+/// that comes after another, when the gradients are already there. Each is cut to its first pass and that
+/// one.
 inline std::vector<std::vector<RowSizes>> worst_steps(const std::vector<RowSizes>& all, PassLimits limits) {
   struct Worst {
     std::pair<Index, Index> load{};
     std::size_t step = 0, pass = 0;
   };
-  std::array<Worst, 3> records{};
+  std::array<Worst, 4> records{};
   for (std::size_t step = 0; step < all.size(); ++step) {
     const std::vector<RowRun> passes = split_into_passes(all[step], limits);
     for (std::size_t pass = 0; pass < passes.size(); ++pass) {
@@ -129,6 +131,7 @@ inline std::vector<std::vector<RowSizes>> worst_steps(const std::vector<RowSizes
       if (load.by_tokens() > records[0].load) records[0] = {load.by_tokens(), step, pass};
       if (load.by_logits() > records[1].load) records[1] = {load.by_logits(), step, pass};
       if (pass > 0 && load.by_tokens() > records[2].load) records[2] = {load.by_tokens(), step, pass};
+      if (load.by_targets() > records[3].load) records[3] = {load.by_targets(), step, pass};
     }
   }
 
@@ -153,9 +156,11 @@ inline Script script_for(const Workload& work, Index pass_tokens) {
     std::ranges::move(passes_of(group, work.batching.evaluation_pass(pass_tokens)),
                       std::back_inserter(passes));
   if (passes.empty()) return script;
-  for (const auto measure : {&PassLoad::by_tokens, &PassLoad::by_logits}) {
+  for (const auto measure : {&PassLoad::by_tokens, &PassLoad::by_logits, &PassLoad::by_targets}) {
     const auto load = [&](const RowSizes& rows) { return (PassLoad(rows).*measure)(); };
-    script.evaluation.push_back(*std::ranges::max_element(passes, {}, load));
+    const RowSizes& worst = *std::ranges::max_element(passes, {}, load);
+    if (script.evaluation.size() < 2 || std::ranges::count(script.evaluation, worst) == 0)
+      script.evaluation.push_back(worst);
   }
   return script;
 }
