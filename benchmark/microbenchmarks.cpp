@@ -5,6 +5,7 @@
 #include <iostream>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include <benchmark/benchmark.h>
@@ -28,8 +29,14 @@ void add_suite(lathe::Triple<D, P, Par> /*row*/, const Sizes& /*sizes*/) {}
 template <class D, class P>
 void add_suite(lathe::Triple<D, P, lathe::Single> /*row*/, const Sizes& sizes) {
   using B = lathe::BackendFor<D, P>;
+  constexpr bool is_cpu = std::is_same_v<D, lathe::Cpu>;
+  if (!is_cpu && std::is_same_v<P, lathe::bf16> && !lathe::this_machine().accelerators.at(0).computes_bf16)
+    return;
   const B backend;
-  const Suite suite{{std::string(D::name), std::string(P::name), "single"}, sizes, backend.peak_flops()};
+  Suite suite{{std::string(D::name), std::string(P::name), "single"},
+              is_cpu || sizes.is_smoke ? sizes : Sizes::for_a_gpu(),
+              backend.peak_flops()};
+  if constexpr (!is_cpu) suite.device_bandwidth = bandwidth_of(backend, 1 << 28);
   benchmark::AddCustomContext(cat(D::name, '/', P::name),
                               cat(backend.description(), ", peak ", std::fixed, std::setprecision(1),
                                   suite.peak_flops / 1e9, " GFLOP/s"));

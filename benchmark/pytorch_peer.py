@@ -35,6 +35,7 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(flag, required=True, type=float)
     for flag in ("--lora-r", "--lora-alpha", "--threads"):
         parser.add_argument(flag, type=int)
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--nproc", type=int, default=1)
     parser.add_argument("--parallel", default="single", choices=["single", "ddp", "fsdp"])
     return parser.parse_args()
@@ -108,7 +109,7 @@ def train(rank: int, options: argparse.Namespace, meeting_place: str) -> None:
     if options.threads:
         torch.set_num_threads(options.threads)
     rows = [json.loads(line) for line in options.data.read_text().splitlines()]
-    model = load_model(options)
+    model = load_model(options).to(options.device) if options.device != "cpu" else load_model(options)
     if options.nproc > 1:
         model = distribute(model, rank, options, meeting_place)
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
@@ -124,24 +125,31 @@ def train(rank: int, options: argparse.Namespace, meeting_place: str) -> None:
             step_rows = rows[step * size : (step + 1) * size]
             batch = collate(step_rows[rank :: options.nproc])
             start = time.perf_counter()
-            with torch.autocast("cpu", dtype=torch.bfloat16, enabled=options.variant.startswith("bf16")):
+            batch = {key: value.to(options.device) for key, value in batch.items()}
+            with torch.autocast(
+                options.device, dtype=torch.bfloat16, enabled=options.variant.startswith("bf16")
+            ):
                 loss = model(**batch, use_cache=False).loss
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, options.max_grad_norm)
             optimizer.step()
             optimizer.zero_grad()
+            memory = {}
+            if options.device == "cuda":
+                torch.cuda.synchronize()
+                memory = {"peak_memory_bytes": torch.cuda.max_memory_reserved()}
             seconds = time.perf_counter() - start
             loss = loss.detach() / options.nproc
             if options.nproc > 1:
                 torch.distributed.all_reduce(loss)
             tokens = sum(len(row["input_ids"]) for row in step_rows)
-            line = {"step": step + 1, "loss": loss.item(), "tokens": tokens}
+            line = {"step": step + 1, "loss": loss.item(), "tokens": tokens} | memory
             print(json.dumps(line | {"tokens_per_second": tokens / seconds}), file=metrics, flush=True)
 
 
 def main() -> None:
     options = parse_options()
-    if not hasattr(ctypes.CDLL(None), "tc_malloc"):
+    if options.device == "cpu" and not hasattr(ctypes.CDLL(None), "tc_malloc"):
         sys.exit("pytorch_peer: PyTorch is at its best only with tcmalloc: install libtcmalloc-minimal4")
     options.output_dir.mkdir()
     if options.nproc == 1:

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstring>
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <utility>
@@ -46,7 +47,7 @@ struct Rig : Sizes {
   using Tensor = typename B::Tensor;
 
   Timer time;
-  B backend{};
+  B backend;
 
   Tensor random(const Shape& shape, Element element) const {
     if (element == Element::q4) {
@@ -69,9 +70,31 @@ struct Rig : Sizes {
   Tensor ids(Index count, Index limit) const { return upload_ids(backend, random_ids(count, limit)); }
 };
 
+/// Of a conversion between tensors far larger than any cache.
+template <lathe::Backend B>
+Bandwidth bandwidth_of(const B& backend, Index elements) {
+  const auto x = zeros(backend, Element::f32, {elements});
+  Bandwidth best{std::numeric_limits<std::size_t>::max()};
+  for (int trial = 0; trial < 5; ++trial) {
+    backend.synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    const auto narrow = convert(backend, x, Element::bf16);
+    backend.synchronize();
+    best.bytes_per_second =
+        std::max(best.bytes_per_second, (bytes_in(x) + bytes_in(narrow)) / seconds_since(start));
+  }
+  return best;
+}
+
 template <lathe::Backend B>
 void add_op(const Suite& suite, const std::string& name, const std::function<void(const Rig<B>&)>& body) {
-  suite.add(name, [suite, body](State& state) { body({suite.sizes, {suite, state}}); })->UseRealTime();
+  suite
+      .add(name,
+           [suite, body](State& state) {
+             const B backend;
+             body({suite.sizes, {suite, state, [&] { backend.synchronize(); }}, backend});
+           })
+      ->UseRealTime();
 }
 
 }  // namespace bench

@@ -4,7 +4,9 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <benchmark/benchmark.h>
@@ -31,6 +33,8 @@ struct Sizes {
   bool is_smoke = false;
 
   static Sizes smoke() { return {2, 8, 2, 1, 32, 96, 160, 4, 24, true}; }
+  /// Enough to fill a GPU, and to outgrow its cache.
+  static Sizes for_a_gpu() { return {8, 2048, 16, 8, 128, 8192, 49152, 16, 8192}; }
 
   Index tokens() const { return rows * row_tokens; }
   Index width() const { return heads * head_size; }
@@ -63,6 +67,7 @@ struct Suite {
   lathe::PolicyNames policies;
   Sizes sizes;
   double peak_flops = 0;
+  std::optional<Bandwidth> device_bandwidth{};  // of an accelerator's memory
 
   benchmark::internal::Benchmark* add(const std::string& name,
                                       const std::function<void(State&)>& body) const {
@@ -80,7 +85,8 @@ struct Suite {
 /// Times an op, and reports its rate against the peak that bounds it.
 class Timer {
  public:
-  Timer(const Suite& suite, State& state) : suite_(&suite), state_(&state) {}
+  Timer(const Suite& suite, State& state, std::function<void()> synchronize)
+      : suite_(&suite), state_(&state), synchronize_(std::move(synchronize)) {}
 
   void flops(double count, const std::function<void()>& op) const {
     suite_->report_flops(*state_, count / seconds_per_call(op));
@@ -88,7 +94,8 @@ class Timer {
 
   void bytes(Traffic traffic, const std::function<void()>& op) const {
     const double per_second = (traffic.once + 2 * traffic.in_place) / seconds_per_call(op);
-    const Bandwidth& peak = bandwidth_within(traffic.once + traffic.in_place);
+    const Bandwidth peak = suite_->device_bandwidth ? *suite_->device_bandwidth
+                                                    : bandwidth_within(traffic.once + traffic.in_place);
     state_->counters["bytes/s"] = per_second;
     state_->counters["%peak"] = 100 * per_second / peak.bytes_per_second;
     state_->SetLabel(peak.description());
@@ -97,13 +104,19 @@ class Timer {
  private:
   double seconds_per_call(const std::function<void()>& op) const {
     if (!suite_->sizes.is_smoke) op();  // touches the memory
+    synchronize_();
     const auto start = std::chrono::steady_clock::now();
-    for ([[maybe_unused]] const auto iteration : *state_) op();
+    auto left = state_->max_iterations;
+    for ([[maybe_unused]] const auto iteration : *state_) {
+      op();
+      if (--left == 0) synchronize_();
+    }
     return seconds_since(start) / static_cast<double>(state_->iterations());
   }
 
   const Suite* suite_;
   State* state_;
+  std::function<void()> synchronize_;
 };
 
 }  // namespace bench

@@ -5,7 +5,9 @@ source tools/packages.sh
 
 cache=${LATHE_CACHE:-${XDG_CACHE_HOME:-${HOME:-$PWD/build}/.cache}/lathe}
 [[ $cache == /* ]] || cache=$PWD/$cache
-kokkos_dir='' onednn_dir='' pyarrow_dir=''
+kokkos_dir='' kokkos_gpu='' onednn_dir='' pyarrow_dir=''
+library_packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev
+  libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev)
 
 say() { echo "run: $*" >&2; }
 die() { say "$*" && exit 1; }
@@ -64,12 +66,13 @@ find_or_unpack() {
   return 1
 }
 
-# Sets kokkos_dir and kokkos_include.
+# Sets kokkos_dir, kokkos_include, and kokkos_gpu to cuda, rocm or nothing.
 use_kokkos() {
   [[ -z $kokkos_dir ]] || return 0
   find_or_unpack kokkos Kokkos_ROOT "Kokkos 4.5 or later with OpenMP" || die "$problem"
-  # shellcheck disable=SC2034  # check-cuda and check-arm read kokkos_include
-  kokkos_dir=${found[0]} kokkos_include=${found[1]}
+  # shellcheck disable=SC2034  # matrix and check-arm read kokkos_include
+  kokkos_dir=${found[0]} kokkos_include=${found[1]} kokkos_gpu=${found[2]}
+  if [[ $kokkos_gpu == rocm ]]; then export CXX=${CXX:-${found[3]}}; fi # Kokkos brings in only nvcc by itself
 }
 
 # Sets onednn_dir, or says why not and fails.
@@ -98,6 +101,14 @@ use_arrow() {
   fi
 }
 
+# Exports CUDNN_FRONTEND_ROOT, unless it is set. NVIDIA's wheel holds the C++ headers.
+use_cudnn_frontend() {
+  [[ -z ${CUDNN_FRONTEND_ROOT:-} ]] || return 0
+  CUDNN_FRONTEND_ROOT=$(use_venv cudnn tools/requirements-cudnn.txt &&
+    "$python" -c 'import sysconfig; print(sysconfig.get_path("platlib"))')
+  export CUDNN_FRONTEND_ROOT
+}
+
 # Exports LATHE_LLAMA_CPP, unless llama.cpp is on PATH or cannot be had. The tests that need it then say so.
 use_llama_cpp() {
   if [[ -n ${LATHE_LLAMA_CPP:-} ]] || has llama-perplexity; then return; fi
@@ -117,21 +128,26 @@ cpu_gains_from_onednn() { grep -qsE '^(flags.*\<amx_bf16|Features.*\<bf16)\>' /p
 # configure PRESET [tests] [benchmarks] [onednn] [parquet] [mpi]
 configure() {
   local tests=OFF benchmarks=OFF with_onednn=OFF test_onednn=OFF with_parquet=OFF with_mpi=OFF
-  local packages=(g++ cmake ninja-build pkg-config ca-certificates libboost-dev librange-v3-dev libthrust-dev
-    libcurl4-openssl-dev libpcre2-dev libutf8proc-dev nlohmann-json3-dev zlib1g-dev libxxhash-dev
-    libcli11-dev libyaml-cpp-dev)
+  local packages=("${library_packages[@]}" libcli11-dev libyaml-cpp-dev) with_cuda=OFF with_rocm=OFF
   if [[ $* == *tests* ]]; then tests=ON packages+=(libgtest-dev libgmock-dev iproute2); fi
   if [[ $* == *benchmarks* ]]; then benchmarks=ON packages+=(libbenchmark-dev); fi
   if [[ $* == *onednn* ]] || cpu_gains_from_onednn; then with_onednn=ON; fi
-  if [[ $* == *mpi* || $tests == ON ]]; then packages+=(libopenmpi-dev openmpi-bin); fi
   require "${packages[@]}"
-  if has mpicxx && has mpirun; then with_mpi=ON; fi
   use_kokkos
-  if [[ $with_onednn == ON || $tests == ON ]] && use_onednn; then test_onednn=$tests; else with_onednn=OFF; fi
-  if [[ $* == *parquet* || $tests == ON ]] && use_arrow; then with_parquet=ON; fi
+  [[ -n $kokkos_gpu ]] || require libthrust-dev # a GPU's toolkit has its own
+  if [[ $kokkos_gpu == cuda ]]; then with_cuda=ON && use_cudnn_frontend; fi
+  if [[ $kokkos_gpu == rocm ]]; then with_rocm=ON; fi
+  [[ -z $kokkos_gpu || $tests == OFF || $1 == gpu ]] || die "the tests need a Kokkos with no GPU: for this one, use ./run gpu-check"
+  local wants_all=$tests
+  if [[ $1 == gpu ]]; then wants_all=OFF with_onednn=OFF; fi # it tests the GPU alone, and may be offline
+  if [[ $* == *mpi* || $wants_all == ON ]]; then require libopenmpi-dev openmpi-bin; fi
+  if has mpicxx && has mpirun; then with_mpi=ON; fi
+  if [[ $with_onednn == ON || $wants_all == ON ]] && use_onednn; then test_onednn=$tests; else with_onednn=OFF; fi
+  if [[ $* == *parquet* || $wants_all == ON ]] && use_arrow; then with_parquet=ON; fi
   quietly cmake --preset "$1" "-DKokkos_DIR=$kokkos_dir" ${onednn_dir:+"-Ddnnl_DIR=$onednn_dir"} \
     "-DLATHE_BUILD_TESTS=$tests" "-DLATHE_BUILD_BENCHMARKS=$benchmarks" "-DLATHE_WITH_ONEDNN=$with_onednn" \
     "-DLATHE_TEST_ONEDNN=$test_onednn" "-DLATHE_WITH_PARQUET=$with_parquet" "-DLATHE_PYARROW_DIR=$pyarrow_dir" \
+    "-DLATHE_WITH_CUDA=$with_cuda" "-DLATHE_WITH_ROCM=$with_rocm" \
     "-DLATHE_WITH_MPI=$with_mpi" "-DLATHE_WARNINGS_AS_ERRORS=${LATHE_WARNINGS_AS_ERRORS:-OFF}" ||
     die "CMake could not configure the preset $1"
 }
