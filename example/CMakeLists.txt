@@ -12,6 +12,13 @@ if(lathe_gpu)
   endforeach()
 endif()
 
+if(LATHE_WITH_CUDA)
+  add_library(lathe_cuda_driver OBJECT cuda_driver.cpp)
+  target_sources(lathe_instantiations INTERFACE $<TARGET_OBJECTS:lathe_cuda_driver>)
+  target_link_libraries(lathe_instantiations INTERFACE ${CMAKE_DL_LIBS})
+  target_link_options(lathe_instantiations INTERFACE LINKER:--as-needed)
+endif()
+
 find_package(CLI11 2.1 REQUIRED)
 find_package(yaml-cpp REQUIRED)
 if(NOT TARGET yaml-cpp::yaml-cpp)  # before 0.8
