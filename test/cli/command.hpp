@@ -19,12 +19,6 @@ namespace lathe::test {
 using testing::HasSubstr;
 using testing::Not;
 
-inline constexpr const char* mpirun_on_this_machine =
-    "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 "
-    "--mca btl self,vader -x HWLOC_COMPONENTS=-gl ";
-/// As a variable, which Open MPI 5 ignores: as an option it refuses it.
-inline constexpr const char* mpirun_on_loopback = "OMPI_MCA_oob_tcp_if_include=lo ";
-
 struct Outcome {
   int status;
   std::string out, err;
@@ -57,6 +51,16 @@ class Command : public testing::Test {
     const int status = std::system(line.c_str());
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"),
             file_text(here / "stderr")};
+  }
+
+  /// Runs the words of `job` under mpirun, which keeps to this machine.
+  Outcome run_on_ranks(int ranks, const std::string& job, const std::string& environment = "") const {
+    const std::string options =
+        "--allow-run-as-root --oversubscribe --bind-to none --mca pml ob1 --mca btl self,vader "
+        "-x HWLOC_COMPONENTS=-gl -n ";
+    // A variable, which Open MPI 5 ignores. As an option, it would refuse it.
+    const std::string loopback = "OMPI_MCA_oob_tcp_if_include=lo ";
+    return run(options + std::to_string(ranks) + " " + job, LATHE_MPIEXEC, loopback + environment);
   }
 
   Outcome succeed(const std::string& arguments) const {

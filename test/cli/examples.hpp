@@ -16,12 +16,10 @@ class ExampleProgram : public Command {
   static fs::path program(const std::string& name) { return fs::path(LATHE_EXAMPLE).replace_filename(name); }
 
   std::string output_of(const std::string& name, const std::string& arguments, int ranks = 1) const {
-    const Outcome outcome =
-        ranks == 1 ? run(arguments, program(name), "ASAN_OPTIONS=detect_leaks=0")
-                   : run(detail::cat(mpirun_on_this_machine, "-n ", ranks, " '", program(name).string(), "' ",
-                                     arguments),
-                         LATHE_MPIEXEC,
-                         detail::cat(mpirun_on_loopback, "ASAN_OPTIONS=detect_leaks=0 OMP_NUM_THREADS=1"));
+    const std::string may_leak = "ASAN_OPTIONS=detect_leaks=0 ";
+    const Outcome outcome = ranks == 1 ? run(arguments, program(name), may_leak)
+                                       : run_on_ranks(ranks, "'" + program(name).string() + "' " + arguments,
+                                                      may_leak + "OMP_NUM_THREADS=1");
     EXPECT_EQ(outcome.status, 0) << outcome.err;
     return outcome.out;
   }

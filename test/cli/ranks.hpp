@@ -48,7 +48,6 @@ class OnRanks : public Resumable {
   }
 
   const std::string mpirun = LATHE_MPIEXEC;
-  const std::string on_this_machine = mpirun_on_this_machine;
   const std::string endless = "--global-batch-size 5 --lr-scheduler-type constant --max-steps 100000 ";
 
   void expect_losses_of_unbroken() const {
@@ -151,9 +150,8 @@ TEST_F(OnRanks, BadDataOnOneRankIsReportedOnceWithItsNumber) {
   here.write("bad.jsonl", "{\"input_ids\": [1, 2]}\n{\"input_ids\": [1,\n");
   // Not mpirun's "A : B", on which Open MPI 5.0.7 crashes.
   here.write("rank.sh", "[ $OMPI_COMM_WORLD_RANK = 0 ] || data='--data bad.jsonl'\nexec \"$@\" $data\n");
-  const Outcome outcome = run(
-      detail::cat(on_this_machine, "-n 2 sh rank.sh '", LATHE_COMMAND, "' train ", small, "--output-dir out"),
-      mpirun, mpirun_on_loopback);
+  const Outcome outcome =
+      run_on_ranks(2, detail::cat("sh rank.sh '", LATHE_COMMAND, "' train ", small, "--output-dir out"));
   EXPECT_EQ(outcome.status, 2);
   EXPECT_THAT(outcome.err, testing::ContainsRegex("lathe: bad.jsonl: line 2: .*\\(on rank 1\\)"));
   EXPECT_EQ(outcome.err.find("lathe: "), outcome.err.rfind("lathe: "));
@@ -165,9 +163,7 @@ TEST_F(OnRanks, ASaveThatOneRankMissesEndsTheJob) {
                                          std::pair{"finalizes", "rank 1 ended while others waited"},
                                          std::pair{"sleeps", "waited 4 s for rank 1"}}) {
     const auto start = Clock::now();
-    const Outcome outcome =
-        run(detail::cat(on_this_machine, "-n 3 '", LATHE_ONE_STAYS_AWAY, "' model out ", instead), mpirun,
-            mpirun_on_loopback);
+    const Outcome outcome = run_on_ranks(3, detail::cat("'", LATHE_ONE_STAYS_AWAY, "' model out ", instead));
     EXPECT_NE(outcome.status, 0);
     EXPECT_THAT(outcome.err, HasSubstr(message));
     EXPECT_LT(Clock::now() - start, std::chrono::seconds(60));
