@@ -251,8 +251,7 @@ class RowShapes {
     };
     if (!wants_pairs_ && is_named("chosen") && is_named("rejected"))
       return "it has a chosen and a rejected answer; train on both with --objective dpo, or name the one to "
-             "imitate, as in "
-             "--columns completion=chosen";
+             "imitate, as in --columns completion=chosen";
     return cat("unknown row shape, with ", found, "; ", known_shapes(), "; map other names as in --columns ",
                example_mapping(first));
   }

@@ -19,6 +19,7 @@ inline std::string_view searched_part(const Call& c) {
 
 inline Value has_affix(const Call& c, Side side) {
   const std::string_view text = searched_part(c);
+  // Named, or GCC 14 warns that the loop refers to a temporary.
   const Values affixes = c[0].is(Kind::tuple) ? c[0].items() : Values(c.bound).first(1);
   for (const Value affix : affixes) {
     c.arena.charge_copy(affix.text().size());

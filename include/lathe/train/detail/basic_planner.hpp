@@ -402,6 +402,7 @@ Choices BasicPlanner<Meta>::decide_for(const Machine& machine, const Workload& w
   std::vector<std::pair<Rehearsal, MemoryEstimate>> known;
   Choices decided = decide(machine, fixed, [&](const Choices& choices) {
     const Index tokens = choices.micro_batch_tokens.value;
+    // Not a temporary, to which GCC 14 would warn that `device` refers.
     const std::optional<std::string> kind = choices.device.value;
     const DeviceInfo& device = choose_device(machine, kind);
     if (!scripts.contains(tokens)) scripts.emplace(tokens, script_for(work, tokens, own_measure(device)));

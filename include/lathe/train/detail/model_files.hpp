@@ -17,7 +17,6 @@
 #include <lathe/model/detail/recipe.hpp>
 #include <lathe/text/codec.hpp>
 #include <lathe/train/detail/check_options.hpp>
-#include <lathe/train/detail/objective_step.hpp>
 #include <lathe/train/detail/settings_files.hpp>
 #include <lathe/train/detail/vocabulary.hpp>
 #include <lathe/train/options.hpp>
