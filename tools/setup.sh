@@ -19,6 +19,19 @@ quietly() {
   output=$("$@" 2>&1) || { echo "$output" >&2 && return 1; }
 }
 
+# must_refuse MESSAGE COMMAND...: shows that a compiler's check can fail, on code with a planted fault.
+must_refuse() {
+  local output
+  if output=$("${@:2}" 2>&1); then die "the code planted for '$1' compiled, so this check proves nothing"; fi
+  grep -q "$1" <<<"$output" || die "$output"$'\n'"the compiler failed, but not on the planted code"
+}
+
+# conda_install PREFIX PACKAGE
+conda_install() {
+  say "installing conda-forge's $2 into $1"
+  quietly micromamba create --yes --prefix "$1" --override-channels --channel conda-forge "$2"
+}
+
 # Prints how many compilers to run at once: one for each core and each 2 GiB, within a container's limits.
 job_count() {
   local cores bytes quota period limit
@@ -131,9 +144,7 @@ use_llama_cpp() {
   local prefix=$cache/llama.cpp
   if [[ ! -x $prefix/bin/llama-perplexity ]]; then
     has micromamba || return 0
-    say "installing conda-forge's llama.cpp into $prefix"
-    quietly micromamba create --yes --prefix "$prefix" --override-channels --channel conda-forge \
-      'llama.cpp=9222=cpu*' || return 0
+    conda_install "$prefix" 'llama.cpp=9222=cpu*' || return 0
   fi
   export LATHE_LLAMA_CPP=$prefix
 }
