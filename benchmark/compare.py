@@ -20,7 +20,6 @@ machine and the build of lathe are the same. Otherwise its figures start afresh.
 """
 
 import argparse
-import hashlib
 import os
 import signal
 import sys
@@ -84,10 +83,12 @@ def parse_options() -> argparse.Namespace:
 
 def describe_setup(options: argparse.Namespace) -> str:
     """Everything that must be equal for two runs to count towards one figure."""
-    with options.lathe.open("rb") as program:
-        build = hashlib.file_digest(program, "sha256").hexdigest()[:8]
     cap = os.environ.get("LATHE_MAX_ISA")
-    lathe = [f"lathe build {build}", options.lathe_flags, f"LATHE_MAX_ISA={cap}" if cap else ""]
+    lathe = [
+        f"lathe build {machine.build_of(options.lathe)}",
+        options.lathe_flags,
+        f"LATHE_MAX_ISA={cap}" if cap else "",
+    ]
     versions = [f"{name} {found.version}" for name in PEER_PACKAGES for found in distributions(name=name)]
     threads = options.threads or len(machine.physical_cores())
     return (

@@ -20,9 +20,9 @@ MIB = 1 << 20
 
 @dataclass
 class Run:
-    seconds_to_start: float = 0
+    seconds_to_start: float | None = None
     anonymous_bytes: int = 0
-    while_tokenising: int = 0  # the model, which loads later, would hide it
+    while_tokenising: int | None = None  # the model, which loads later, would hide it
 
 
 def write_corpus(path: Path, lines: list[str], size: int) -> None:
@@ -67,6 +67,8 @@ def train(program: Path, model: str, data: Path, flags: list[str]) -> Run:
         watcher.join()
     if process.returncode != 0:
         raise SystemExit("".join(said))
+    if run.seconds_to_start is None:
+        raise SystemExit("lathe did not say when it began to train:\n" + "".join(said))
     return run
 
 
@@ -87,7 +89,8 @@ def main() -> None:
         print("| --- | ---: | ---: | ---: |")
         for name, data in (("small", small), ("large, first run", large), ("large, second run", large)):
             run = train(options.program, options.model, data, flags)
-            sizes = f"{run.while_tokenising / MIB:.0f} | {run.anonymous_bytes / MIB:.0f}"
+            tokenising = "" if run.while_tokenising is None else f"{run.while_tokenising / MIB:.0f}"
+            sizes = f"{tokenising} | {run.anonymous_bytes / MIB:.0f}"
             print(f"| {name} | {run.seconds_to_start:.1f} | {sizes} |", flush=True)
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from harness import figures, machine, parts
 from harness.inputs import VOCABULARY, write_random_rows
 from harness.process import ProgramError, output_of
 from harness.runner import PEER_SCRIPT, Flags, spell
@@ -79,14 +80,16 @@ def parse_options() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def steps_of(command: list[str], flags: Flags, scratch: Path) -> list[dict[str, float]]:
+def steps_of(
+    command: list[str], flags: Flags, scratch: Path, environment: dict[str, str] | None = None
+) -> list[figures.Step]:
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         output = Path(folder) / "output"
-        output_of([*command, *spell(flags | {"output_dir": output})])
-        return [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+        output_of([*command, *spell(flags | {"output_dir": output})], environment)
+        return figures.steps_of(output)
 
 
-def speed(steps: list[dict[str, float]]) -> float:
+def speed(steps: list[figures.Step]) -> float:
     return statistics.median(step["tokens_per_second"] for step in steps[UNTIMED_STEPS:])
 
 
@@ -100,19 +103,9 @@ def measure(work: Work, options: argparse.Namespace, scratch: Path) -> list[str]
     output_of([*lathe, *spell(start | {"output_dir": scratch / "model"})])
 
     flags: Flags = {"model": scratch / "model", "method": work.method, "data": data, "max_steps": count}
-    flags |= {
-        "per_device_train_batch_size": work.rows,
-        "learning_rate": 1e-4,
-        "weight_decay": 0,
-        "max_grad_norm": 1,
-    }
-    flags |= {"lora_r": 16, "lora_alpha": 32} if work.method == "lora" else {}
-    own = flags | {
-        "max_length": work.length,
-        "no_shuffle": True,
-        "dropout": 0,
-        "lr_scheduler_type": "constant",
-    }
+    flags |= {"per_device_train_batch_size": work.rows} | parts.RECIPE
+    flags |= parts.LORA if work.method == "lora" else {}
+    own = flags | {"max_length": work.length} | parts.PLAIN_LOOP
     runs = [steps_of(lathe, own, scratch)]
     if options.device == "cuda":
         runs.append(steps_of(lathe, own | {"cuda_graphs": True}, scratch))
@@ -127,10 +120,10 @@ def measure(work: Work, options: argparse.Namespace, scratch: Path) -> list[str]
 
     variant = options.precision + ("-compiled" if options.compile else "")
     device = "cpu" if options.device == "cpu" else "cuda"  # which is ROCm's name too
-    peer = steps_of(
-        [sys.executable, str(PEER_SCRIPT)], flags | {"variant": variant, "device": device}, scratch
-    )
-    if abs(peer[0]["loss"] - best[0]["loss"]) > 0.01 * peer[0]["loss"]:
+    flags |= {"variant": variant, "device": device}
+    environment = machine.tcmalloc_preload() if device == "cpu" else {}
+    peer = steps_of([sys.executable, str(PEER_SCRIPT)], flags, scratch, environment)
+    if not abs(peer[0]["loss"] - best[0]["loss"]) <= 0.01 * peer[0]["loss"]:  # which a NaN fails too
         raise ValueError(f"the first losses differ: {best[0]['loss']} and PyTorch's {peer[0]['loss']}")
     memory = peer[-1].get("peak_memory_bytes")
     return [

@@ -30,9 +30,11 @@ std::string repeated(std::string_view piece, std::size_t times) {
 struct Stopwatch {
   std::string_view filter;
   bool passed = true;
+  int cases = 0;
 
   void operator()(std::string_view name, const std::function<void()>& use) {
     if (name.find(filter) == std::string_view::npos) return;
+    ++cases;
     std::string cause;
     const std::clock_t start = std::clock();
     try {
@@ -184,6 +186,10 @@ int main(int argc, char** argv) try {
   time_templates(time);
   time_chats(time);
   time_files(time);
+  if (time.cases == 0) {
+    std::cerr << "no case has '" << time.filter << "' in its name\n";
+    return 2;
+  }
   return time.passed ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -1,7 +1,7 @@
 """Trains one model with each optimizer at three learning rates, and compares each at its best.
 
-It prints a Markdown table and draws a plot. A run that has ended is not repeated, so the same command
-takes up an interrupted experiment. Options that it does not know go to `lathe train`.
+It prints a Markdown table and draws a plot. A run that has ended is not repeated with the same build, so the
+same command takes up an interrupted experiment. Options that it does not know go to `lathe train`.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-from harness import machine
+from harness import figures, machine
 from harness.process import Process, ProgramError, output_of
 from harness.runner import spell
 
@@ -33,13 +33,17 @@ SMOOTHING = 10  # steps
 class Run:
     optim: str
     rate: float
-    arguments: list[str]  # all the others, so that two experiments never share a run
+    experiment: list[str]  # the other arguments, the processor and the build: runs are shared only within one
     losses: list[float]
     loss_before: float | None
     held_out_loss: float
     tokens_per_second: float
     peak_bytes: int
     state_bytes: int
+
+
+def experiment_of(lathe: Path, arguments: list[str]) -> list[str]:
+    return [*arguments, machine.processor_name(), machine.build_of(lathe)]
 
 
 def train(lathe: Path, optim: str, rate: float, arguments: list[str]) -> Run:
@@ -50,11 +54,11 @@ def train(lathe: Path, optim: str, rate: float, arguments: list[str]) -> Run:
         with Process([str(lathe), "train", *words], {}, (), Path(scratch) / "log") as process:
             peak_bytes = process.peak_bytes()
             process.check()
-        steps = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        steps = figures.steps_of(folder)
     return Run(
         optim,
         rate,
-        arguments,
+        experiment_of(lathe, arguments),
         losses=[step["loss"] for step in steps],
         loss_before=steps[0].get("eval_loss_before"),
         held_out_loss=steps[-1]["eval_loss"],
@@ -67,8 +71,9 @@ def train(lathe: Path, optim: str, rate: float, arguments: list[str]) -> Run:
 def run_all(options: argparse.Namespace, arguments: list[str]) -> list[Run]:
     """The optimizers take turns, so that a machine whose speed drifts favours none."""
     lines = options.results.read_text().splitlines() if options.results.exists() else []
-    earlier = [Run(**json.loads(line)) for line in lines]
-    known = {(run.optim, run.rate): run for run in earlier if run.arguments == arguments}
+    experiment = experiment_of(options.lathe, arguments)
+    earlier = [Run(**run) for run in map(json.loads, lines) if run.get("experiment") == experiment]
+    known = {(run.optim, run.rate): run for run in earlier}
     options.results.parent.mkdir(parents=True, exist_ok=True)
     runs = []
     for rate in sorted(options.rates):
@@ -174,8 +179,9 @@ def main() -> None:
     parser.add_argument("--results", type=Path, default=Path("build/optimizers.jsonl"), help="a line a run")
     parser.add_argument("--picture", type=Path, default=Path("build/optimizers.svg"), help=".svg or .png")
     options, others = parser.parse_known_args()
-    if shutil.which(options.lathe) is None:
+    if (program := shutil.which(options.lathe)) is None:
         parser.error(f"{options.lathe} is not a program; build it with ./run build, or give --lathe")
+    options.lathe = Path(program)
 
     flags: dict[str, object] = {
         "model": options.model,

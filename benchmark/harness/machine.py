@@ -1,5 +1,7 @@
 """What this machine has."""
 
+import ctypes.util
+import hashlib
 import os
 import platform
 import re
@@ -31,3 +33,13 @@ def physical_cores() -> list[int]:
         siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
         cores.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
     return list(cores.values())
+
+
+def tcmalloc_preload() -> dict[str, str]:
+    """PyTorch's environment. It is empty where tcmalloc is missing, which the peer then says."""
+    return {"LD_PRELOAD": file} if (file := ctypes.util.find_library("tcmalloc_minimal")) else {}
+
+
+def build_of(program: Path) -> str:
+    with program.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:8]

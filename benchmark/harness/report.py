@@ -247,10 +247,12 @@ def disagreements(runs: Runs) -> list[str]:
     found = []
     for case in (*PYTORCH_CASES, *RANK_CASES):
         ours, theirs = case.sides(runs)
+        if not (ours.values("first_loss") and theirs.values("first_loss")):
+            continue
         losses = ours.median("first_loss"), theirs.median("first_loss")
         is_exact = case.ours != "qlora" and ours.variant == "fp32" and theirs.variant.startswith("fp32")
         tolerance = EXACT_LOSS_TOLERANCE if is_exact else ROUNDED_LOSS_TOLERANCE * losses[1]
-        if abs(losses[0] - losses[1]) > tolerance:
+        if not abs(losses[0] - losses[1]) <= tolerance:  # which a NaN fails too
             found.append(f"**{case.title}: the sides do different work.** Their first losses are {losses}.")
     return found
 

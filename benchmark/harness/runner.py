@@ -1,7 +1,6 @@
 """Runs one part's jobs, and records how each went. A job that fails stops no other."""
 
 import argparse
-import ctypes.util
 import json
 import shutil
 import sys
@@ -125,8 +124,7 @@ class Runner:
         command, environment = self.lathe("train", flags), job.environment
         if job.peer:
             command = [sys.executable, str(PEER_SCRIPT), *spell(flags | {"variant": job.peer})]
-            tcmalloc = ctypes.util.find_library("tcmalloc_minimal") or ""
-            environment = environment | self.openmp_threads() | {"LD_PRELOAD": tcmalloc}
+            environment = environment | self.openmp_threads() | machine.tcmalloc_preload()
         return Process(command, environment, job.cpus, folder / "log")
 
 
