@@ -1,16 +1,14 @@
 """transformers and PEFT load every export with no missing or unexpected key, and compute lathe's loss."""
 
 import json
-from pathlib import Path
 
 import pytest
-import torch
 from peft import PeftConfig, PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from saved_files import FIXTURES, load_whole, read_rows
+from transformers import AutoTokenizer
 
 import torch_reference as reference
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 MODELS = ("models/llama", "models/llama-untied", "models/gpt2") + tuple(
     f"families/{name}" for name in ("mistral", "qwen2", "qwen3", "granite", "mpt")
 )
@@ -19,15 +17,8 @@ TRAINING = {"max_steps": 3, "learning_rate": 1e-2}
 TABLES = "embed_tokens,lm_head"
 
 
-def read_rows(name="rows.jsonl"):
-    return [json.loads(line) for line in (FIXTURES / "families" / name).read_text().splitlines()][:3]
-
-
 def load_merged(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not any(report.values()), report
+    model = load_whole(folder)
     is_tied = model.get_input_embeddings().weight is model.get_output_embeddings().weight
     assert is_tied == json.loads((folder / "config.json").read_text())["tie_word_embeddings"]
     return model
@@ -75,12 +66,12 @@ def test_each_family(check, name, kind):
         # bitsandbytes 0.50 expands this MPT's (12, 48) matrices wrongly on some CPUs.
         "qlora": {"quantization": "nf4", "load_base": None if name.endswith("mpt") else reference.load_4bit},
     }[kind]
-    check(FIXTURES / name, read_rows(), lora_r=4, **options)
+    check(FIXTURES / name, read_rows()[:3], lora_r=4, **options)
 
 
 @pytest.mark.parametrize("name", ["models/llama", "models/gpt2"])
 def test_saved_tables_stay_tied_if_told(check, name):
-    merged = check(FIXTURES / name, read_rows(), lora_modules_to_save="lm_head", ensure_weight_tying=True)
+    merged = check(FIXTURES / name, read_rows()[:3], lora_modules_to_save="lm_head", ensure_weight_tying=True)
     assert merged.config.tie_word_embeddings
 
 
@@ -89,7 +80,7 @@ def test_saved_tables_stay_tied_if_told(check, name):
 )
 @pytest.mark.parametrize("name", ["models/llama", "models/llama-untied"])
 def test_added_tokens(check, tmp_path, name, options):
-    rows = read_rows("new-tokens.jsonl")
+    rows = read_rows("new-tokens.jsonl")[:3]
     check(FIXTURES / name, rows, method="lora", add_tokens=("<call>", "</call>"), **options)
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "merged")
     assert tokenizer.encode("<call></call>") == [331, 332]
@@ -104,7 +95,7 @@ def test_an_adapter_from_peft_trains_on_and_goes_back(check, name):
 
 
 def test_an_adapter_on_a_checkpoint_of_bitsandbytes(check):
-    check(FIXTURES / "quantized/gpt2-nf4", read_rows(), load_base=None, method="lora")
+    check(FIXTURES / "quantized/gpt2-nf4", read_rows()[:3], load_base=None, method="lora")
 
 
 def test_a_real_model_in_shards(lathe, model_name, rows, tmp_path, assert_close):

@@ -1,36 +1,23 @@
 """transformers and PEFT load what lathe saves, for each family, from scratch, and with added tokens."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from saved_files import FIXTURES, load_whole, read_rows
+from transformers import AutoTokenizer
 
 import torch_reference as reference
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 FAMILIES = ("mistral", "qwen2", "qwen3", "granite", "mpt")
 TRAINING = {"max_steps": 3, "learning_rate": 1e-2}
-
-
-def read_rows(name):
-    return [json.loads(line) for line in (FIXTURES / "families" / name).read_text().splitlines()]
-
-
-def load_whole(folder):
-    model, report = AutoModelForCausalLM.from_pretrained(
-        folder, dtype=torch.float32, output_loading_info=True
-    )
-    assert not any(report.values()), report
-    return model
 
 
 @pytest.mark.parametrize("method", ["full", "lora"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_trained_model_loads(lathe, family, method, assert_close):
-    base, rows = FIXTURES / "families" / family, read_rows("rows.jsonl")
+    base, rows = FIXTURES / "families" / family, read_rows()
 
     output, steps = lathe.train(model=base, data=rows, method=method, **TRAINING)
 
@@ -45,7 +32,7 @@ def test_a_trained_model_loads(lathe, family, method, assert_close):
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", *FAMILIES])
 def test_a_model_from_scratch_loads(lathe, family, tmp_path, assert_close):
-    config, rows = tmp_path / "small.json", read_rows("rows.jsonl")[:2]
+    config, rows = tmp_path / "small.json", read_rows()[:2]
     config.write_text(
         json.dumps(json.loads((FIXTURES / "families/starts.json").read_text())[family]["config"])
     )

@@ -17,12 +17,12 @@ import gguf
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
+from saved_files import FIXTURES
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from torch_reference import IGNORED
 
-FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 PARAGRAPH = json.loads((FIXTURES / "models/hub.json").read_text())["openai-community/gpt2"]["text"]
 TEXTS = [
     "In 2024 it cost 1234567.89, or 3 33 333 3333 and 4½.",
@@ -226,7 +226,6 @@ def make_adapter(model, folder, **settings):
 
 @pytest.mark.parametrize("name", FAMILIES | VARIANTS)
 def test_logits_match(name, llama_cpp, export, assert_logits, tmp_path):
-    """Pitfall 40."""
     model = make_model(name, tmp_path / "model")
 
     assert_logits("f32", llama_cpp.logits(export(tmp_path / "model", "f32")), model, TOLERANCES["f32"])
@@ -269,7 +268,7 @@ def test_an_mpt_of_llm_foundry_without_a_tokenizer(lathe, llama_cpp, export, ass
 
 @pytest.mark.parametrize("name", [*FAMILIES, "gpt2-scales"])
 def test_an_rslora_adapter_matches_alone_and_merged(name, llama_cpp, export, assert_logits, tmp_path):
-    """Pitfall 37: rank and alpha are 16, so the scale is 4."""
+    """Rank and alpha are 16, so the scale is 4."""
     base, adapter = tmp_path / "model", tmp_path / "adapter"
     model = make_adapter(make_model(name, base), adapter, use_rslora=True)
     plain = export(base, "f16")
@@ -342,7 +341,7 @@ def save_tokenizer(tokenizer, folder, **special):
 
 
 def test_each_pre_tokenizer_gives_lathes_ids(lathe, llama_cpp, export, tmp_path):
-    """Pitfall 39. The merges are learned from unsplit text, so they cross every seam of a split."""
+    """The merges are learned from unsplit text, so they cross every seam of a split."""
     folder = tmp_path / "model"
     make_model("llama", folder, vocabulary=800)
     tokenizer = Tokenizer(models.BPE())
@@ -404,7 +403,7 @@ def test_llama_2s_vocabulary_gives_the_ids_of_lathe_and_of_llama_cpp(lathe, llam
 
 @pytest.mark.parametrize("tokenizer", ["byte-level", "sentencepiece"])
 def test_the_server_gives_a_chat_its_training_ids(tokenizer, lathe, llama_cpp, export, tmp_path):
-    """Pitfall 41: the template reaches the GGUF through the trained folder alone."""
+    """The template reaches the GGUF through the trained folder alone."""
     base = tmp_path / "model"
     make_model("llama", base, vocabulary=544)
     shutil.copytree(FIXTURES / "data" / tokenizer, base, dirs_exist_ok=True)

@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -227,6 +228,7 @@ def test_a_run_that_is_killed(run: Run) -> None:
     with subprocess.Popen(run.command, env=run.environment) as process:
         wait_until((run.folder / f"checkpoint-{SAVE_STEPS}").exists, process)
         process.kill()
+    assert process.returncode == -signal.SIGKILL, "the run ended before it was killed"
     run.train()
     check_tensorboard(run, run.tensorboard())
     check_mlflow(run, taken_twice=True)

@@ -81,13 +81,11 @@ TEST_F(Export, MergesAnAdapterIntoEachFamily) {
   }
 }
 
-// Pitfall 21.
 TEST_F(Export, TurnsTheUpdateRoundForASquareLayerOfGpt2) {
   const std::string base = tiny_model("gpt2");
   EXPECT_LT(error_of_merge(base, save_adapter(base, {.rank = 3, .targets = {"attn.c_proj", "wpe"}})), 1e-5);
 }
 
-// Pitfall 23.
 TEST_F(Export, KeepsAddedTokensHoweverTheyWereTrained) {
   ids = {5, 331, 9, 332, 7};
   const std::vector<std::string> tables{"embed_tokens", "lm_head"};
@@ -111,7 +109,6 @@ TEST_F(Export, KeepsAddedTokensHoweverTheyWereTrained) {
   }
 }
 
-// Pitfall 36.
 TEST_F(Export, SaysTrulyWhetherTheHeadIsStillTied) {
   const std::string base = fixture("families/granite");
   for (const auto& [lora, tied] : std::vector<std::pair<Lora, bool>>{
@@ -128,7 +125,6 @@ TEST_F(Export, SaysTrulyWhetherTheHeadIsStillTied) {
   }
 }
 
-// Pitfall 37.
 TEST_F(Export, ScalesRsLoraByTheRootOfItsRank) {
   const std::string base = fixture("families/qwen2"), layer = "model.layers.0.mlp.up_proj";
   save_adapter(base, {.rank = 16, .alpha = 16, .targets = {layer}, .use_rslora = true});
@@ -145,7 +141,6 @@ TEST_F(Export, ScalesRsLoraByTheRootOfItsRank) {
   EXPECT_LT(relative_error({{"", got}}, {{"", want}}), 1e-6);
 }
 
-// Pitfall 38.
 TEST_F(Export, MergesQloraIntoTheWeightsThatTrainingSawAndNamesAnyOthers) {
   for (const auto& [name, type] :
        {std::pair{"llama-untied", Quantization::nf4}, std::pair{"gpt2", Quantization::sym_int4}}) {
@@ -177,7 +172,6 @@ TEST_F(Export, ExpandsACheckpointOfBitsAndBytes) {
   }
 }
 
-// Pitfall 41.
 TEST_F(Export, HoldsTheTemplateThatTrainingUsed) {
   const std::string own = "{% for m in messages %}[{{ m.role }}] {{ m.content }}<|im_end|>{% endfor %}";
   const Dataset chats =

@@ -209,7 +209,6 @@ TEST_F(GgufExport, TurnsGpt2sMatricesRound) {
   for (std::size_t i = 0; i < ours.size(); ++i) ASSERT_EQ(ours[i], theirs[i % 39 * 71 + i / 39]) << i;
 }
 
-// Pitfall 40.
 TEST_F(GgufExport, InterleavesEachHeadOfQAndKForLlamaAndNotForQwen) {
   for (const std::string family : {"llama", "qwen2"}) {
     make_model(family);
@@ -315,7 +314,6 @@ TEST(GgufFamilies, RefuseByNameWhatLlamaCppCannotCompute) {
   }
 }
 
-// Pitfall 37, and 40 for an adapter.
 TEST_F(GgufExport, ScalesRsLoraByTheRootOfTheRank) {
   make_model("llama");
   const Floats base = exported().floats("blk.0.attn_k.weight");
@@ -373,7 +371,6 @@ TEST_F(GgufExport, KeepsALoraOnTheEmbeddingsOnlyIfTheyAreNotTied) {
   EXPECT_EQ(file.floats("token_embd.weight.lora_a").at(7 * 16 + 2), peft.at(2 * 530 + 7));
 }
 
-// Pitfall 41.
 TEST_F(GgufExport, HoldsTheTemplateThatTrainingUsed) {
   make_model("llama");
   take_tokenizer("data/byte-level");
@@ -408,7 +405,6 @@ TEST_F(GgufExport, ListsATokenForEachRow) {
   EXPECT_THAT([&] { vocabulary_keys(421); }, refuses_with("422 tokens", "only 421"));
 }
 
-// Pitfall 39.
 TEST_F(GgufExport, NamesThePreTokenizerByWhatItDoes) {
   make_model("qwen2");  // whose name must not decide
   const auto name_for = [&](const std::string& first_step, bool use_regex, bool ignore_merges = false) {
