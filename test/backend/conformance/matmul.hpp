@@ -230,17 +230,4 @@ void check_head_with_an_update(Rig<B>& rig) {
   }
 }
 
-template <Backend B>
-void check_most_likely(Rig<B>& rig) {
-  Matrix x = rig.random(5, 8);
-  for (Index j = 0; j < x.cols; ++j) x(4, j) = 0;  // all tie, so the lowest id wins
-  const Matrix weight = rig.random(301, 8);
-  const Matrix logits = product(x, weight.transposed());
-  Ids want;
-  for (auto row = logits.values.begin(); row != logits.values.end(); row += logits.cols) {
-    want.push_back(static_cast<std::int32_t>(std::max_element(row, row + logits.cols) - row));
-  }
-  EXPECT_EQ(rig.get_ids(most_likely(rig.backend, rig.put(x), rig.put(weight))), want);
-}
-
 }  // namespace lathe::test

@@ -1,6 +1,6 @@
 // Checks every op of backend/concept.hpp against an fp64 reference. A new back end joins with one line:
 //
-//   const bool registered = register_conformance<CudaEngine>("Cuda", [] { return CudaEngine(); });
+//   const bool registered = register_conformance<MyEngine>("Mine", [] { return MyEngine(); });
 #pragma once
 
 #include <functional>
@@ -12,6 +12,7 @@
 #include "backend/conformance/adafactor.hpp"
 #include "backend/conformance/attention.hpp"
 #include "backend/conformance/errors.hpp"
+#include "backend/conformance/generation.hpp"
 #include "backend/conformance/matmul.hpp"
 #include "backend/conformance/optimizer.hpp"
 #include "backend/conformance/quantized.hpp"
@@ -81,6 +82,7 @@ bool register_conformance(const std::string& name, const std::function<B()>& mak
       {"Head", check_head<B>},
       {"HeadWithAnUpdate", check_head_with_an_update<B>},
       {"MostLikely", check_most_likely<B>},
+      {"SampleTokens", check_sample_tokens<B>},
       {"GeneralOps", check_general_ops<B>},
       {"Blocks", check_blocks<B>},
       {"F32Values", check_f32_values<B>},
