@@ -89,7 +89,8 @@ function(add_test_on_ranks name ranks target)
                    --mca btl self,vader -n ${ranks} $<TARGET_FILE:${target}> --gtest_brief=1 ${ARGN})
   # Open MPI 5 ignores the last variable, and would refuse it as an option.
   set(variables OMP_NUM_THREADS=1 HWLOC_COMPONENTS=-gl ASAN_OPTIONS=detect_leaks=0 OMPI_MCA_oob_tcp_if_include=lo)
-  set_tests_properties(${name}.On${ranks}Ranks PROPERTIES ENVIRONMENT "${variables}")
+  set_tests_properties(${name}.On${ranks}Ranks PROPERTIES ENVIRONMENT "${variables}"
+                                                          FAIL_REGULAR_EXPRESSION "PASSED +] 0 tests")
 endfunction()
 
 add_subdirectory(parallel)

@@ -29,7 +29,7 @@ TEST(BlasCall, ALinearLayerIsTransposedByNormal) {
   };
   EXPECT_EQ(facts(call.a), std::tuple(weight.data, 7, 5, 7, true));
   EXPECT_EQ(facts(call.b), std::tuple(x.data, 7, 3, 7, false));
-  EXPECT_EQ(facts(call.d), std::tuple(call.d.data, 5, 3, 5, false));
+  EXPECT_EQ(facts(call.d), std::tuple(reinterpret_cast<decltype(call.d.data)>(&y), 5, 3, 5, false));
 }
 
 TEST(BlasCall, GivesTheProductForAnyStridesAndBatches) {

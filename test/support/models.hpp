@@ -68,6 +68,7 @@ inline double relative_error(const Values& got, const Values& want) {
   EXPECT_EQ(got.size(), want.size());
   double difference = 0, size = 0;
   for (const auto& [name, values] : want) {
+    EXPECT_EQ(got.at(name).size(), values.size()) << name;
     for (std::size_t i = 0; i < values.size(); ++i) {
       difference += std::pow(double{got.at(name).at(i)} - values[i], 2);
       size += std::pow(double{values[i]}, 2);
