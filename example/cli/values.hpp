@@ -116,7 +116,8 @@ inline std::int64_t parse_size(const std::string& label, const std::string& word
   const double bytes = count * std::pow(unit == "b" ? 1000.0 : 1024.0, static_cast<double>(power));
   const bool has_unit = unit.empty() || unit == "b" || (power > 0 && unit == "ib");
   if (has_unit && bytes >= 0x1p20 && bytes < 0x1p62) return static_cast<std::int64_t>(bytes);
-  throw lathe::InputError(label + " takes a size such as 6GiB or 500MB, got " + in_quotes(word));
+  const std::string least = has_unit && bytes > 0 && bytes < 0x1p20 ? ", and at least 1MiB" : "";
+  throw lathe::InputError(label + " takes a size such as 6GiB or 500MB" + least + ", got " + in_quotes(word));
 }
 
 /// A shell leaves the tilde of --output-dir=~/out alone, and nobody wants a folder named "~".

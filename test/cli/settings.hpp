@@ -246,5 +246,10 @@ TEST_F(Settings, FreezeAndLearningRatesFollowParameterGroupsOfPyTorch) {
   }
 }
 
+TEST_F(Command, ASizeThatIsTooSmallIsToldTheLeast) {
+  for (const std::string size : {"6", "1MB"})
+    expect_refusal(train + "--max-memory " + size, {"at least 1MiB, got '" + size + "'"});
+}
+
 }  // namespace
 }  // namespace lathe::test
