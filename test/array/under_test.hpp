@@ -54,8 +54,7 @@ inline TrainOptions whole_steps(TrainOptions options = {}) {
 }
 
 inline void expect_same_run(const Trace& got, const Trace& want) {
-  expect_same_steps(got.steps, want.steps);
-  EXPECT_LE(relative_error(got.weights, want.weights), 1e-3);
+  expect_same_training(got, want);
   EXPECT_EQ(got.reply, want.reply);
 }
 

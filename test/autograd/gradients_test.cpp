@@ -17,6 +17,7 @@
 #include <lathe/train/runtime.hpp>
 
 #include "autograd/gradient_check.hpp"
+#include "support/errors.hpp"
 
 namespace lathe::test {
 namespace {
@@ -437,7 +438,7 @@ TEST(Recompute, OfBlocksRefusesAKvCache) {
   const auto passing = [&] {
     const Step pass(Engine{}, batch, {.training = true, .cache = &cache, .recompute = Recompute::blocks});
   };
-  EXPECT_THAT(passing, testing::ThrowsMessage<Error>(HasSubstr("cannot recompute blocks")));
+  EXPECT_THAT(passing, fails_with("cannot recompute blocks"));
 }
 
 TEST(Pass, RefusesABatchWhosePartsDisagree) {

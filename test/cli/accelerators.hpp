@@ -51,7 +51,7 @@ TEST_P(Accelerator, TrainsWithQloraAndThenEvaluatesGeneratesAndExports) {
   const double loss = Json::parse(emulate(eval + adapted).out)["loss"];
   EXPECT_NEAR(loss, Json::parse(succeed(eval + "--precision fp32 --model merged").out)["loss"].get<double>(),
               1e-4);
-  EXPECT_LT(loss, json_lines(file_text(here / "out/metrics.jsonl")).front()["loss"].get<double>());
+  EXPECT_LT(loss, steps_in("out").front()["loss"].get<double>());
 
   const std::string generate = "generate --prompt Oak --max-new-tokens 5 --model merged --precision fp32";
   EXPECT_EQ(emulate(generate).out, succeed(generate).out);

@@ -79,6 +79,10 @@ class Command : public testing::Test {
     EXPECT_FALSE(fs::exists(here / "out"));
   }
 
+  std::vector<Json> steps_in(const std::string& folder) const {
+    return json_lines(file_text(here / folder / "metrics.jsonl"));
+  }
+
   /// The settings that a run saves. Its folder is removed.
   Json settings_after(const std::string& arguments) const {
     succeed(arguments);

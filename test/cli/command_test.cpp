@@ -30,7 +30,7 @@ TEST_F(Command, TrainsAnAdapterThatEvalThenUses) {
               testing::ContainsRegex("step 1/6  loss [0-9.]+  [0-9]+ tokens/s  MFU [0-9]+%  [0-9:]+ left"));
   EXPECT_THAT(trained.out, HasSubstr("saved the adapter in out"));
 
-  const auto steps = json_lines(file_text(here / "out/metrics.jsonl"));
+  const auto steps = steps_in("out");
   ASSERT_EQ(steps.size(), 6U);
   EXPECT_EQ(steps[0]["step"], 1);
   for (const char* key : {"loss", "grad_norm", "learning_rate", "tokens_per_second", "mfu", "flops",
@@ -169,7 +169,7 @@ TEST_F(Command, TrainsQloraThatEvalReproducesOnTheSameQuantisedWeights) {
     return Json::parse(
         succeed("eval --model model --data rows.jsonl --precision bf16 --json " + flags).out)["loss"];
   };
-  const Json want = json_lines(file_text(here / "out/metrics.jsonl")).back()["eval_loss"];
+  const Json want = steps_in("out").back()["eval_loss"];
   EXPECT_EQ(loss("--adapter out --quantization sym_int4"), want);
   EXPECT_NE(loss("--adapter out"), want);
   EXPECT_NE(loss("--quantization nf4"), loss(""));

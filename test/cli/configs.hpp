@@ -242,8 +242,7 @@ TEST_F(Config, OneForTrainingServesTheOtherCommands) {
                            "max_length: 40\neval_data: rows.jsonl\nprecision: fp32\n");
   EXPECT_THAT(succeed(configured).err, Not(HasSubstr("c.yaml")));
   const Outcome evaluated = succeed("eval --config c.yaml --adapter out --json");
-  EXPECT_EQ(Json::parse(evaluated.out)["loss"],
-            json_lines(file_text(here / "out/metrics.jsonl")).back()["eval_loss"]);
+  EXPECT_EQ(Json::parse(evaluated.out)["loss"], steps_in("out").back()["eval_loss"]);
   EXPECT_THAT(
       evaluated.err,
       testing::StartsWith(

@@ -20,7 +20,7 @@ TEST_F(Command, DpoTrainsOnPairsOrOnTheIdsThatDataPrints) {
   succeed(dpo + "ids.jsonl --output-dir ids");
   EXPECT_TRUE(file_text(here / "ids/adapter_model.safetensors") ==
               file_text(here / "text/adapter_model.safetensors"));
-  const std::vector<Json> steps = json_lines(file_text(here / "text/metrics.jsonl"));
+  const std::vector<Json> steps = steps_in("text");
   EXPECT_NEAR(steps.front()["loss"].get<double>(), std::log(2), 1e-5);
   EXPECT_GT(steps.back()["rewards/margins"].get<double>(), 0);
 

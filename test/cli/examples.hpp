@@ -26,8 +26,7 @@ class ExampleProgram : public Command {
 
   std::vector<double> losses_in(const std::string& folder) const {
     std::vector<double> losses;
-    for (const Json& step : json_lines(file_text(here / folder / "metrics.jsonl")))
-      losses.push_back(step["loss"]);
+    for (const Json& step : steps_in(folder)) losses.push_back(step["loss"]);
     return losses;
   }
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/resumable.hpp"
+#include "support/environment.hpp"
 
 namespace lathe::test {
 namespace {
@@ -44,9 +45,10 @@ class OnRanks : public Resumable {
 
   void SetUp() override {
     if (mpirun.empty()) GTEST_SKIP() << "this build has no MPI";
-    setenv("ASAN_OPTIONS", "detect_leaks=0", 1);  // Open MPI keeps much to the end
+    variables.set("ASAN_OPTIONS", "detect_leaks=0");  // Open MPI keeps much to the end
   }
 
+  ScopedEnvironment variables;
   const std::string mpirun = LATHE_MPIEXEC;
   const std::string endless = "--global-batch-size 5 --lr-scheduler-type constant --max-steps 100000 ";
 

@@ -26,7 +26,7 @@ class Recipe : public Command {
     const std::size_t start = manual.rfind("train --config example/recipes/" + recipe + ".yaml");
     const std::string command = manual.substr(start, manual.find("\n```", start) - start);
     succeed(command + " --output-dir out " + flags);
-    const std::vector<Json> steps = json_lines(file_text(here / "out/metrics.jsonl"));
+    const std::vector<Json> steps = steps_in("out");
     EXPECT_EQ(steps.size(), 3U);
     EXPECT_GT(steps.at(2).at("eval_loss").get<double>(), 0);
     return read_json(here / "out/lathe_settings.json");

@@ -58,7 +58,7 @@ TEST_F(ReportPage, HoldsTheMetricsSettingsAndRepliesOfATrainedRun) {
       "--eval-steps 2 --sample-prompts 'Oak or elm?' --sample-tokens 2");
   EXPECT_THAT(succeed("report out").out, HasSubstr("out/report.html"));
   const std::string page = file_text(here / "out/report.html");
-  const std::vector<Json> steps = json_lines(file_text(here / "out/metrics.jsonl"));
+  const std::vector<Json> steps = steps_in("out");
 
   for (const char* metric :
        {"loss", "eval_loss", "learning_rate", "grad_norm", "tokens_per_second", "peak_memory_bytes"}) {

@@ -108,7 +108,7 @@ class Resumable : public Command {
 
   /// Without what depends on the clock or the process.
   std::vector<Json> metrics_in(const std::string& folder) const {
-    std::vector<Json> steps = json_lines(file_text(here / folder / "metrics.jsonl"));
+    std::vector<Json> steps = steps_in(folder);
     for (Json& step : steps) {
       for (const char* key : {"tokens_per_second", "mfu", "peak_memory_bytes", "timestamp"}) step.erase(key);
     }

@@ -30,7 +30,7 @@ class Settings : public Command {
       if (path.extension() == ".safetensors")
         traces += std::to_string(std::hash<std::string>()(file_text(path)));
     }
-    for (const Json& step : json_lines(file_text(here / "out/metrics.jsonl"))) {
+    for (const Json& step : steps_in("out")) {
       for (const char* key : {"loss", "eval_loss", "executed_flops"})
         traces += ' ' + step.value(key, Json()).dump();
     }
@@ -226,7 +226,7 @@ TEST_F(Settings, FreezeAndLearningRatesFollowParameterGroupsOfPyTorch) {
     fs::remove_all(here / "out");
     succeed("train --config c.json --data rows.jsonl --output-dir out");
 
-    const std::vector<Json> steps = json_lines(file_text(here / "out/metrics.jsonl"));
+    const std::vector<Json> steps = steps_in("out");
     ASSERT_EQ(steps.size(), want["loss"].size());
     for (std::size_t i = 0; i < steps.size(); ++i) {
       EXPECT_NEAR(steps[i]["loss"].get<double>(), want["loss"][i].get<double>(), 1e-4);

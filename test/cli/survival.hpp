@@ -124,7 +124,7 @@ TEST_F(Survival, MemoryStaysFlatOverTwoThousandSteps) {
   finish_in("out",
             "--learning-rate 1e-4 --max-steps 2000 --eval-data rows.jsonl --eval-steps 20 --save-steps 50 "
             "--save-total-limit 2 --sample-prompts Oak --sample-tokens 2");
-  const std::vector<Json> steps = json_lines(file_text(here / "out/metrics.jsonl"));
+  const std::vector<Json> steps = steps_in("out");
   const double early = steps.at(100)["peak_memory_bytes"], late = steps.at(1999)["peak_memory_bytes"];
   EXPECT_LT(late, 1.01 * early);
   std::cout << "the peak grew by " << 100 * (late / early - 1) << "%\n";

@@ -274,7 +274,7 @@ TEST_F(Cache, DamageAnywhereIsMendedOrNamedAndNeverTrainedOn) {
       const detail::TokenStore store(damaged, {"store"});
       for (Index row = 0; row < store.size(); ++row) store[row];
     };
-    EXPECT_THAT(read_all, testing::ThrowsMessage<Error>(HasSubstr("damaged"))) << place;
+    EXPECT_THAT(read_all, test::fails_with("damaged")) << place;
   }
 }
 

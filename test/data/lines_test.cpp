@@ -9,6 +9,8 @@
 #include <lathe/core/random.hpp>
 #include <lathe/data/lines.hpp>
 
+#include "support/batches.hpp"
+
 namespace lathe::test::lines_test {
 namespace {
 
@@ -26,12 +28,6 @@ std::vector<Example> random_rows(RandomKey key, Index longest) {
     }
   }
   return rows;
-}
-
-Batch batch_of(const std::vector<Example>& rows) {
-  std::vector<std::int64_t> ids(rows.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  return collate(rows, ids);
 }
 
 /// For each real token, by its row and position: itself, and the label that it predicts.

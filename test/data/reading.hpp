@@ -18,6 +18,8 @@
 
 #include <lathe/data/readers/open.hpp>
 
+#include "support/strings.hpp"
+
 namespace lathe::detail {
 
 /// Usually gives one row. Throws an InputError that holds the cause alone.
@@ -90,12 +92,6 @@ inline Reading read_bytes(std::string_view bytes, const fs::path& name, const Re
 
 inline auto reading_of(std::string bytes, const char* name, const ReadOptions& options = {}) {
   return [=, bytes = std::move(bytes)] { read_bytes(bytes, name, options); };
-}
-
-inline std::string repeated(std::string_view text, std::size_t times) {
-  std::string all;
-  while (times-- > 0) all += text;
-  return all;
 }
 
 /// `bytes` must fit a pipe's buffer.

@@ -10,8 +10,7 @@ template <class Precision = fp32, class Parallelism = Single>
 void expect_as_on_the_cpu(const Scenario& scenario, Tolerance tolerance = {}) {
   const Trace got = trace_by<GpuTrainer<Precision, Parallelism>>(scenario);
   const Trace want = trace_by<Trainer<Cpu, Precision, Parallelism>>(scenario);
-  expect_same_steps(got.steps, want.steps, tolerance);
-  EXPECT_LE(relative_error(got.weights, want.weights), tolerance.later);
+  expect_same_training(got, want, tolerance);
   if (std::is_same_v<Precision, fp32>) {
     EXPECT_EQ(got.reply, want.reply);
   }

@@ -23,7 +23,6 @@ namespace {
 using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 auto count_files(const TempDir& folder) { return std::distance(fs::directory_iterator(folder.path()), {}); }
 
@@ -54,8 +53,7 @@ TEST(File, NamesWhatCannotBeOpened) {
   const TempDir folder;
   EXPECT_THAT([&] { read_file(folder / "absent"); }, refuses_with("absent", "No such file"));
   EXPECT_THAT([&] { return detail::MappedFile(folder.path()); }, refuses_with("is a folder"));
-  EXPECT_THAT([&] { write_file(folder / "no/file", ""); },
-              ThrowsMessage<Error>(HasSubstr("no/file: cannot write")));
+  EXPECT_THAT([&] { write_file(folder / "no/file", ""); }, fails_with("no/file: cannot write"));
 }
 
 TEST(ModelFile, FollowsLinksOnlyInsideTheFolder) {

@@ -9,6 +9,7 @@
 #include <lathe/core/random.hpp>
 #include <lathe/io/gguf.hpp>
 
+#include "support/errors.hpp"
 #include "support/files.hpp"
 #include "support/gguf_file.hpp"
 
@@ -18,8 +19,6 @@ namespace {
 using detail::GgufKeys;
 using detail::GgufTensor;
 using detail::GgufWriter;
-
-auto fails_with(const std::string& part) { return testing::ThrowsMessage<Error>(testing::HasSubstr(part)); }
 
 TEST(GgufWriting, GivesThePackagesBytesInPiecesOfAnySize) {
   const fs::path reference = fixture("gguf/every-type.gguf");

@@ -27,7 +27,7 @@ using testing::SizeIs;
 using Hub = MockHub;
 
 /// Matches a callable that throws an Error that does not blame the user's input.
-auto fails_with(const std::string& part) {
+auto hub_fails_with(const std::string& part) {
   return testing::ThrowsMessage<detail::HubFailure>(HasSubstr(part));
 }
 
@@ -224,13 +224,13 @@ TEST_F(Hub, StartsAgainWhenAPartCannotBeUsed) {
 
 TEST_F(Hub, KeepsNoFileOfTheWrongSize) {
   on_storage_ = always({.body = "<html>Sign in</html>"});
-  EXPECT_THAT(resolving(), fails_with("offers 20 bytes in place of 100000"));
+  EXPECT_THAT(resolving(), hub_fails_with("offers 20 bytes in place of 100000"));
   on_storage_ = always({.body = "<html>Sign in</html>", .states_length = false});
-  EXPECT_THAT(resolving(), fails_with("fewer than"));
+  EXPECT_THAT(resolving(), hub_fails_with("fewer than"));
   on_storage_ = always({.body = weights_ + "!", .states_length = false});
-  EXPECT_THAT(resolving(), fails_with("more than"));
+  EXPECT_THAT(resolving(), hub_fails_with("more than"));
   on_storage_ = always({206, {{"Content-Range", "bytes 5-99999/100000"}}, weights_.substr(5)});
-  EXPECT_THAT(resolving(), fails_with("wrong part"));
+  EXPECT_THAT(resolving(), hub_fails_with("wrong part"));
   EXPECT_FALSE(fs::exists(repo("blobs") / etag_of(weights_)));
   on_storage_ = {};
   EXPECT_EQ(file_text(resolve() / "model.safetensors"), weights_);
@@ -252,13 +252,13 @@ TEST_F(Hub, WaitsForAnotherDownloadOfTheSameFile) {
 
 TEST_F(Hub, RefusesAnswersThatCannotBeStoredOrFollowed) {
   on_hub_ = always({200, {{"X-Repo-Commit", "../../x"}, {"ETag", "e"}}});
-  EXPECT_THAT(resolving(), fails_with("X-Repo-Commit"));
+  EXPECT_THAT(resolving(), hub_fails_with("X-Repo-Commit"));
   on_hub_ = always({200, {{"X-Repo-Commit", commit_}, {"ETag", "\"../../x\""}}});
-  EXPECT_THAT(resolving(), fails_with("ETag"));
+  EXPECT_THAT(resolving(), hub_fails_with("ETag"));
   on_hub_ = always({302, {{"Location", "/again"}}});
-  EXPECT_THAT(resolving(), fails_with("too many redirects"));
+  EXPECT_THAT(resolving(), hub_fails_with("too many redirects"));
   on_hub_ = always({302, {{"Location", "file://" + (home_ / "absent").string()}}});
-  EXPECT_THAT(resolving(), fails_with("protocol"));
+  EXPECT_THAT(resolving(), hub_fails_with("protocol"));
   EXPECT_TRUE(fs::is_empty(home_.path()));
 }
 

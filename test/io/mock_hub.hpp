@@ -1,7 +1,6 @@
 // A Hub with one repository, "org/model", and an environment that points at it.
 #pragma once
 
-#include <cstdlib>
 #include <functional>
 #include <map>
 #include <optional>
@@ -15,30 +14,10 @@
 #include <lathe/io/hub.hpp>
 
 #include "io/mock_server.hpp"
+#include "support/environment.hpp"
 #include "support/files.hpp"
 
 namespace lathe::test {
-
-/// Changes environment variables until it is destroyed.
-class ScopedEnvironment {
- public:
-  ~ScopedEnvironment() {
-    for (const auto& [name, value] : originals_) apply(name, value);
-  }
-
-  void set(const std::string& name, const std::optional<std::string>& value) {
-    const char* original = std::getenv(name.c_str());
-    originals_.try_emplace(name, original != nullptr ? std::optional<std::string>(original) : std::nullopt);
-    apply(name, value);
-  }
-
- private:
-  static void apply(const std::string& name, const std::optional<std::string>& value) {
-    value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
-  }
-
-  std::map<std::string, std::optional<std::string>> originals_;
-};
 
 /// Like the real one, it redirects small files within itself, and weights to a second server.
 class MockHub : public testing::Test {

@@ -18,8 +18,6 @@ namespace {
 using detail::cat;
 using testing::Each;
 using testing::ElementsAre;
-using testing::HasSubstr;
-using testing::ThrowsMessage;
 
 // As in test/reference/make_safetensors.py.
 std::vector<float> reference_values() {
@@ -106,11 +104,11 @@ TEST(Safetensors, WriterLeavesNoFileWhenMisused) {
     };
   };
   const TensorInfo pair{"a", DType::f32, {2}};
-  EXPECT_THAT(writing({pair}, 1), ThrowsMessage<Error>(HasSubstr("a still lacks 1")));
-  EXPECT_THAT(writing({pair}, 3), ThrowsMessage<Error>(HasSubstr("1 more")));
-  EXPECT_THAT(writing({pair, pair}, 4), ThrowsMessage<Error>(HasSubstr("used twice")));
-  EXPECT_THAT(writing({{"a", DType::i64, {1}}}, 1), ThrowsMessage<Error>(HasSubstr("I64")));
-  EXPECT_THAT(writing({{"a", DType::f32, {-1}}}, 0), ThrowsMessage<Error>(HasSubstr("impossible shape")));
+  EXPECT_THAT(writing({pair}, 1), fails_with("a still lacks 1"));
+  EXPECT_THAT(writing({pair}, 3), fails_with("1 more"));
+  EXPECT_THAT(writing({pair, pair}, 4), fails_with("used twice"));
+  EXPECT_THAT(writing({{"a", DType::i64, {1}}}, 1), fails_with("I64"));
+  EXPECT_THAT(writing({{"a", DType::f32, {-1}}}, 0), fails_with("impossible shape"));
   EXPECT_TRUE(fs::is_empty(folder.path()));
 }
 

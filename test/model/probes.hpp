@@ -10,6 +10,7 @@
 
 #include <gmock/gmock.h>
 
+#include "support/batches.hpp"
 #include "support/greedy.hpp"
 #include "support/models.hpp"
 
@@ -24,12 +25,6 @@ inline std::vector<Example> examples_in(std::string_view name) {
     rows.push_back({row["input_ids"].get<std::vector<TokenId>>(), row["labels"].get<std::vector<TokenId>>()});
   }
   return rows;
-}
-
-inline Batch batch_of(const std::vector<Example>& rows) {
-  std::vector<Index> all(rows.size());
-  std::iota(all.begin(), all.end(), 0);
-  return collate(rows, all);
 }
 
 inline Batch batch_of_ids(const std::vector<TokenId>& ids) { return batch_of({{ids, ids}}); }

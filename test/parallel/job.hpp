@@ -41,8 +41,7 @@ Trace trace_of(const Scenario& scenario) {
 }
 
 inline void expect_same_run(const Trace& got, const Trace& want, Tolerance tolerance = {}) {
-  expect_same_steps(got.steps, want.steps, tolerance);
-  EXPECT_LE(relative_error(got.weights, want.weights), tolerance.later);
+  expect_same_training(got, want, tolerance);
   EXPECT_THAT(world().all_gather(got.reply), testing::Each(got.reply));
 }
 

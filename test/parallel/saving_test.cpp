@@ -12,9 +12,6 @@
 namespace lathe::test::saving_test {
 namespace {
 
-using testing::HasSubstr;
-using testing::ThrowsMessage;
-
 struct StopAt {
   Index last;
   void on_step(const StepMetrics& step, Control& control) const {
@@ -96,7 +93,7 @@ TEST(Checkpoints, AreNotDamagedBecauseOneRankCannotReadThemOrIsLate) {
     std::this_thread::sleep_for(std::chrono::seconds(6));
     throw Error("too late");
   };
-  EXPECT_THAT([&] { hasty.together(look); }, ThrowsMessage<Error>(HasSubstr("waited 4 s for rank 1")));
+  EXPECT_THAT([&] { hasty.together(look); }, fails_with("waited 4 s for rank 1"));
   EXPECT_THAT(said, testing::IsEmpty());
   detail::ranks_under("ddp", TrainOptions().ddp_timeout);
 }
@@ -125,7 +122,7 @@ TEST(Failure, OnOneRankIsThrownOnAllAndTheyCanGoOn) {
   if (world().rank() == 1) {
     EXPECT_THROW(fit(), std::out_of_range);
   } else {
-    EXPECT_THAT(fit, ThrowsMessage<Error>(HasSubstr("no such oak (on rank 1)")));
+    EXPECT_THAT(fit, fails_with("no such oak (on rank 1)"));
   }
   EXPECT_GT(trainer.evaluate(model, uneven_rows()).loss, 0);
 }
@@ -155,7 +152,7 @@ TEST(Failure, RanksInDifferentCallsAreToldSo) {
     if (world().rank() == 1) return world().barrier();
     world().all_gather(1.5);
   };
-  EXPECT_THAT([&] { world().together(differ); }, ThrowsMessage<Error>(HasSubstr("is in another call")));
+  EXPECT_THAT([&] { world().together(differ); }, fails_with("is in another call"));
 }
 
 TEST(Failure, OtherDataOnOneRankIsNamed) {

@@ -14,4 +14,10 @@ auto refuses_with(const Parts&... parts) {
   return testing::ThrowsMessage<InputError>(testing::AllOf(testing::HasSubstr(std::string(parts))...));
 }
 
+/// The same for any Error.
+template <class... Parts>
+auto fails_with(const Parts&... parts) {
+  return testing::ThrowsMessage<Error>(testing::AllOf(testing::HasSubstr(std::string(parts))...));
+}
+
 }  // namespace lathe::test

@@ -46,7 +46,8 @@ inline TrainOptions twenty_steps(double learning_rate) {
                 .weight_decay = 0.1});
 }
 
-inline Values weights_of(const CpuTrainer::Model& model) {
+template <Backend B>
+Values weights_of(const Model<B>& model) {
   Values values;
   for (const auto& named : model.network().named_parameters()) {
     values[named.name] = values_of(model.backend(), named.parameter.value());
@@ -85,7 +86,7 @@ inline std::vector<StepMetrics> steps_of(CpuTrainer trainer, CpuTrainer::Model& 
   return steps;
 }
 
-/// A copy of a fixture's folder, whose JSON `file` has `changes` merged in. A null removes a key.
+/// A copy of `tiny_model(folder)`, whose JSON `file` has `changes` merged in. A null removes a key.
 inline std::string altered_copy(const TempDir& scratch, const std::string& folder,
                                 const Json& changes = Json::object(),
                                 const std::string& file = "config.json") {

@@ -85,4 +85,10 @@ inline void expect_same_steps(const std::vector<StepMetrics>& got, const std::ve
   }
 }
 
+/// All but the reply, which rounding may change.
+inline void expect_same_training(const Trace& got, const Trace& want, Tolerance tolerance = {}) {
+  expect_same_steps(got.steps, want.steps, tolerance);
+  EXPECT_LE(relative_error(got.weights, want.weights), tolerance.later);
+}
+
 }  // namespace lathe::test

@@ -14,11 +14,13 @@
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/strings.hpp"
 
 namespace lathe::chat_template_test {
 namespace {
 
 using test::refuses_with;
+using test::repeated;
 
 const Json& language() {
   static const Json json = read_json(test::fixture("jinja/language.json"));
@@ -40,12 +42,6 @@ Rendering render(const std::string& source) {
 
 auto rendering(const std::string& source) {
   return [source] { render(source); };
-}
-
-std::string repeated(const std::string& piece, int times) {
-  std::string text;
-  for (int i = 0; i < times; ++i) text += piece;
-  return text;
 }
 
 std::uint32_t fnv1a(const std::string& text) {

@@ -11,6 +11,7 @@
 
 #include "support/errors.hpp"
 #include "support/files.hpp"
+#include "support/strings.hpp"
 #include "text/tokenizer_support.hpp"
 
 namespace lathe::test::tokenizer_test {
@@ -22,12 +23,6 @@ using testing::Not;
 
 constexpr TokenId bos = 1;
 constexpr TokenId eos = 2;
-
-std::string repeat(std::string_view part, std::size_t times) {
-  std::string text;
-  while (times-- > 0) text += part;
-  return text;
-}
 
 /// The text behind each token.
 std::vector<std::string> sources(const Tokenizer& tokenizer, const std::string& text) {
@@ -213,7 +208,7 @@ TEST(Tokenizer, EncodesLongRuns) {
   for (const char* name : {"qwen", "llama2", "added_tokens"}) {
     const Tokenizer tokenizer = open_variant(name);
     for (const std::string_view part : {"the", " ", "\n", "\u0301\u0323"}) {
-      const std::string text = repeat(part, size / part.size());
+      const std::string text = repeated(part, size / part.size());
       EXPECT_EQ(tokenizer.encode_with_spans(text).spans.back().end, text.size()) << name;
     }
   }
@@ -240,8 +235,8 @@ TEST(Tokenizer, RefusesWhatItDoesNotImplementByName) {
   expect_refusal(R"({"pre_tokenizer": {"type": "Whitespace"}})", "pre_tokenizer", "Whitespace");
   expect_refusal(R"({"post_processor": {"type": "BertProcessing"}})", "post_processor", "BertProcessing");
   expect_refusal(R"({"decoder": {"type": "WordPiece"}})", "decoder", "WordPiece");
-  expect_refusal(R"({"added_tokens": [{"content": ")" + repeat("a", 2000) + "\"}]}", "longer than 1024");
-  expect_refusal(R"({"decoder": {"type": "Sequence", "decoders": [)" + repeat(R"({"type": "Fuse"},)", 64) +
+  expect_refusal(R"({"added_tokens": [{"content": ")" + repeated("a", 2000) + "\"}]}", "longer than 1024");
+  expect_refusal(R"({"decoder": {"type": "Sequence", "decoders": [)" + repeated(R"({"type": "Fuse"},)", 64) +
                      R"({"type": "Fuse"}]}})",
                  "at most 64 steps");
 }
@@ -260,7 +255,7 @@ TEST(Tokenizer, RefusesRegularExpressionsThatItWouldMisread) {
 }
 
 TEST(Tokenizer, BoundsTheWorkThatAFileCanAskFor) {
-  EXPECT_THAT([] { open_with_regex("(a|aa)+$").encode(repeat("a", 100) + "b"); },
+  EXPECT_THAT([] { open_with_regex("(a|aa)+$").encode(repeated("a", 100) + "b"); },
               refuses_with("tokenizer.json", "regular expression gave up"));
   const std::string doublings = detail::join(
       std::vector<std::string>(40, R"({"type": "Replace", "pattern": {"String": "a"}, "content": "aa"})"));

@@ -56,7 +56,7 @@ class Export : public testing::Test {
     EXPECT_EQ(WeightFiles::open_model(merged).find("lm_head.weight") == nullptr, tied);
   }
 
-  /// Trains a step into `adapter`.
+  /// Trains two steps into `adapter`.
   CpuTrainer::Model train(const std::string& base, const Lora& lora, TrainOptions options,
                           const Dataset& data) const {
     options.output_dir = adapter;

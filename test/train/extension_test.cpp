@@ -36,8 +36,7 @@ TEST(OwnObjective, AWrongResultOrSettingIsRefused) {
   trainer.set_objective(PerToken());
   auto model = trainer.load(tiny_model("llama"));
   EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); },
-              testing::ThrowsMessage<Error>(
-                  testing::HasSubstr("per_token: its loss must have a value for each row")));
+              fails_with("per_token: its loss must have a value for each row"));
   EXPECT_THAT([&] { dpo.set_objective(PerToken()); }, refuses_with("objective has no effect"));
   EXPECT_THAT([&] { adafactor.set_optimizer(Sgd()); }, refuses_with("optim has no effect"));
 }
@@ -57,8 +56,7 @@ TEST(OwnArchitecture, MustListItsHead) {
   CpuTrainer trainer(quiet({.from_scratch = true}));
   trainer.add_architecture<HiddenHead>("hidden");
   const fs::path config = scratch.write("config.json", R"({"model_type": "hidden", "vocab_size": 8})");
-  EXPECT_THAT([&] { trainer.load(config.string()); },
-              testing::ThrowsMessage<Error>(testing::HasSubstr("must list lm_head")));
+  EXPECT_THAT([&] { trainer.load(config.string()); }, fails_with("must list lm_head"));
 }
 
 TEST(OwnOptimizer, GetsClippedUnscaledGradientsAndSkipsAnOverflow) {

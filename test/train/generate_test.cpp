@@ -308,7 +308,6 @@ TEST(KvCache, RefusesRowsThatWouldLeaveOrShareASlot) {
       const Pass<Engine> pass(Engine(), batch, {.cache = &cache, .cache_slots = slots});
     };
   };
-  const auto fails_with = [](const char* text) { return testing::ThrowsMessage<Error>(HasSubstr(text)); };
   EXPECT_THAT(passing({0, 1, 2}, {0, 3}, {0}), fails_with("holds 2 tokens, got 3"));
   EXPECT_THAT(passing({0, 1}, {0, 1, 2}, {1, 1}), fails_with("1 twice"));
   EXPECT_THAT(passing({0}, {0, 1}, {2}), fails_with("from 0 to 1, got 2"));

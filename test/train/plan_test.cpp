@@ -329,7 +329,7 @@ TEST(Fp16, ARunThatCannotTrainFailsAndAdvisesBf16) {
   for (const auto& [factor, cause] : {std::pair{2000.0F, "in every step"}, {1e6F, "diverged"}}) {
     auto model = amplified(trainer, factor);
     const auto fit = [&] { trainer.fit(model, one_short_row()); };
-    EXPECT_THAT(fit, testing::ThrowsMessage<Error>(testing::AllOf(HasSubstr(cause), HasSubstr("bf16"))));
+    EXPECT_THAT(fit, fails_with(cause, "bf16"));
   }
 }
 

@@ -58,14 +58,6 @@ StepResult run_step(const Model<B>& model, Index batch_rows, const GradientOptio
   return result;
 }
 
-template <Backend B>
-Values all_weights(const Model<B>& model) {
-  Values values;
-  for (const auto& named : model.network().named_parameters())
-    values[named.name] = values_of(model.backend(), named.parameter.value());
-  return values;
-}
-
 Json llama_config(Index width, Index layers, Index vocabulary) {
   return {{"model_type", "llama"},
           {"hidden_size", width},
@@ -312,7 +304,7 @@ TEST(LossScaling, ChangesNoBitOfAnFp32Update) {
     Optimizer optimizer(model.backend(), model.network().named_parameters(), {.max_grad_norm = 0.1});
     accumulate_gradients(model.backend(), model.network(), uneven_batches(8), {}, {.loss_scale = scale});
     const auto norm = optimizer.step(1e-2, scale);
-    return std::pair(values_of(model.backend(), norm), all_weights(model));
+    return std::pair(values_of(model.backend(), norm), weights_of(model));
   };
   EXPECT_TRUE(after_a_step(1) == after_a_step(4096));
 }
@@ -328,22 +320,22 @@ TEST(LossScaling, AnOverflowSkipsTheStepAndLowersTheScale) {
   const Trainer<Cpu, fp16> trainer(quiet());
   const auto model = trainer.load(tiny_model("llama"));
   Optimizer optimizer(model.backend(), model.network().named_parameters(), {.weight_decay = 0.1});
-  const Values before = all_weights(model);
+  const Values before = weights_of(model);
 
   LossScale scale = LossScale::dynamic(4096);
   while (scale.value() < 0x1p28F) scale.update(true);
   while (!step(model, optimizer, scale.value())) {
-    ASSERT_TRUE(all_weights(model) == before);
+    ASSERT_TRUE(weights_of(model) == before);
     ASSERT_TRUE(scale.update(false));
   }
   EXPECT_LT(scale.value(), 0x1p28F);
-  EXPECT_FALSE(all_weights(model) == before);
+  EXPECT_FALSE(weights_of(model) == before);
 
   // The skipped steps left nothing in AdamW's moments or its bias correction.
   const auto fresh = trainer.load(tiny_model("llama"));
   Optimizer fresh_optimizer(fresh.backend(), fresh.network().named_parameters(), {.weight_decay = 0.1});
   ASSERT_TRUE(step(fresh, fresh_optimizer, scale.value()));
-  EXPECT_TRUE(all_weights(model) == all_weights(fresh));
+  EXPECT_TRUE(weights_of(model) == weights_of(fresh));
 }
 
 }  // namespace

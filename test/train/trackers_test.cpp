@@ -13,7 +13,7 @@
 
 #include <lathe/train/trackers/trackers.hpp>
 
-#include "io/mock_hub.hpp"
+#include "support/environment.hpp"
 #include "support/errors.hpp"
 #include "train/trackers/mock_mlflow.hpp"
 #include "train/trackers/readers.hpp"

@@ -238,8 +238,7 @@ TEST(Training, ADivergedRunFailsAndSavesNoModel) {
   const TempDir scratch;
   const CpuTrainer trainer(quiet({.output_dir = scratch / "out", .learning_rate = 1e30, .max_steps = 9}));
   auto model = trainer.load(tiny_model("gpt2"));
-  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); },
-              testing::ThrowsMessage<Error>(HasSubstr("diverged at step")));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, fails_with("diverged at step"));
   EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
 }
 
@@ -247,8 +246,7 @@ TEST(Training, NorDoesOneThatDivergesInItsLastUpdate) {
   const TempDir scratch;
   const CpuTrainer trainer(quiet({.output_dir = scratch / "out", .learning_rate = 1e39, .max_steps = 1}));
   auto model = trainer.load(tiny_model("gpt2"));
-  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); },
-              testing::ThrowsMessage<Error>(HasSubstr("NaN or infinity")));
+  EXPECT_THAT([&] { trainer.fit(model, uneven_rows()); }, fails_with("NaN or infinity"));
   EXPECT_FALSE(fs::exists(scratch / "out/model.safetensors"));
 }
 
