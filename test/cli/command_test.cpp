@@ -1,24 +1,10 @@
-// The built command. The headers beside this file hold more of its tests, by topic.
+// The built command: training and evaluating, its help and its refusals.
 #include <cmath>
 #include <sstream>
 #include <string>
 #include <utility>
 
-#include "cli/accelerators.hpp"
-#include "cli/checkpoints.hpp"
 #include "cli/command.hpp"
-#include "cli/completion.hpp"
-#include "cli/configs.hpp"
-#include "cli/data.hpp"
-#include "cli/dpo.hpp"
-#include "cli/examples.hpp"
-#include "cli/export.hpp"
-#include "cli/generation.hpp"
-#include "cli/ranks.hpp"
-#include "cli/recipes.hpp"
-#include "cli/report.hpp"
-#include "cli/settings.hpp"
-#include "cli/survival.hpp"
 
 namespace lathe::test {
 namespace {

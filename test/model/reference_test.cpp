@@ -1,10 +1,6 @@
 // Whole models against values that transformers, PEFT and PyTorch computed (test/reference/make_models.py).
 #include <gmock/gmock.h>
 
-#include "model/adapters.hpp"
-#include "model/families.hpp"
-#include "model/from_scratch.hpp"
-#include "model/new_tokens.hpp"
 #include "model/probes.hpp"
 
 namespace lathe::test::reference_test {

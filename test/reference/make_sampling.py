@@ -54,7 +54,7 @@ def probabilities(logits: torch.Tensor, temperature: float, top_k: int, top_p: f
 
 
 def wide_logits() -> torch.Tensor:
-    """Exact in fp32, with many ties. test/train/generate/sampling.hpp has the same formula."""
+    """Exact in fp32, with many ties. test/train/sampling_test.cpp has the same formula."""
     ids = torch.arange(WIDE_VOCABULARY)
     first, second, third = ids * 7919 % 509, ids * 104729 % 503, ids * 1299709 % 499
     return (first + second + third).float() / 32 - 24

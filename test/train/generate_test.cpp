@@ -10,13 +10,13 @@
 
 #include "support/errors.hpp"
 #include "support/models.hpp"
-#include "train/generate/exact_match.hpp"
-#include "train/generate/sampling.hpp"
 
 namespace lathe::test::generate_test {
 namespace {
 
 using testing::HasSubstr;
+using Engine = CpuTrainer::Backend;
+using Ids = std::vector<TokenId>;
 
 constexpr std::string_view opening = "The old lathe in the corner of the workshop";
 
@@ -170,7 +170,8 @@ TEST(Generate, NamesThePromptWhoseLogitsAreNotFinite) {
   const auto model = load("llama-untied");
   const auto table = model.network().named_parameters().front().parameter;
   ASSERT_NE(table, model.network().head());
-  table.set_value(write_floats(model.backend(), table.take_value(), 7 * table.shape().cols(), Logits{NAN}));
+  table.set_value(
+      write_floats(model.backend(), table.take_value(), 7 * table.shape().cols(), std::vector<float>{NAN}));
   const std::vector<Prompt> prompts{{.ids = {5, 6}}, {.ids = {5, 7}, .place = "rows.csv: line 9"}};
   for (const double temperature : {0.0, 1.0}) {
     EXPECT_THAT([&] { model.generate_batch(prompts, {.temperature = temperature}); },
@@ -332,6 +333,23 @@ TEST(GenerateBatch, ItsRehearsalGivesItsPeak) {
     model.generate_batch(random_prompts(std::vector(2 * count, length)), options);
     EXPECT_NEAR(double(model.backend().arena().peak_bytes() - weights), planned, 0.01 * planned) << count;
   }
+}
+
+TEST(Generation, StreamsItsTextAndEndsAtTheModelsLastPosition) {
+  const auto model = CpuTrainer().load(tiny_model("gpt2"));
+  std::string streamed;
+  const Generation reply = model.generation(
+      "The old lathe", {.max_new_tokens = 9, .on_text = [&](std::string_view piece) { streamed += piece; }});
+  EXPECT_EQ(streamed, reply.text);
+  EXPECT_EQ(reply.text, model.codec()->tokenizer().decode(reply.ids));
+
+  Index count = 0;
+  test::generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100,
+                        [&](TokenId) { return ++count > 0; });
+  EXPECT_EQ(count, 6);
+  EXPECT_THAT([&] { model.generate(std::string(2000, '#')); }, refuses_with("no room", "256"));
+  EXPECT_THAT([&] { model.generate(""); }, refuses_with("empty"));
+  EXPECT_THAT([&] { model.generate("caf\xE9"); }, refuses_with("UTF-8"));
 }
 
 }  // namespace

@@ -292,47 +292,6 @@ TEST(Mfu, CountsOnlyTheFlopsThatAStepNeeds) {
                                    4 * head + attention);
 }
 
-Dataset one_short_row() {
-  return Dataset::from_examples({{{3, 14, 15, 92, 65, 35}, {3, 14, 15, 92, 65, 35}}});
-}
-
-/// The tiny Llama with its last norm's gain, and so its gradients, multiplied by `factor`.
-auto amplified(const Trainer<Cpu, fp16>& trainer, float factor) {
-  auto model = trainer.load(tiny_model("llama"));
-  for (const auto& named : model.network().named_parameters()) {
-    if (named.name == "model.norm.weight")
-      named.parameter.set_value(scale_add(model.backend(), named.parameter.value(), factor, {}));
-  }
-  return model;
-}
-
-TEST(Fp16, AnOverflowedStepIsSkippedAndTheRunGoesOn) {
-  const TempDir scratch;
-  std::string said;
-  const Trainer<Cpu, fp16> trainer({.output_dir = scratch / "out",
-                                    .max_steps = 12,
-                                    .log = [&](std::string_view message) { said += message; }});
-  auto model = amplified(trainer, 2000);
-  trainer.fit(model, one_short_row());
-  std::istringstream lines(file_text(scratch / "out/metrics.jsonl"));
-  std::vector<Json> steps;
-  for (std::string line; std::getline(lines, line);) steps.push_back(Json::parse(line));
-  EXPECT_TRUE(steps.at(0).at("grad_norm").is_null());
-  EXPECT_EQ(steps.at(1)["loss"], steps[0]["loss"]);
-  EXPECT_EQ(steps[1]["loss_scale"], steps[0]["loss_scale"].get<double>() / 2);
-  EXPECT_TRUE(steps.back()["grad_norm"].is_number());
-  EXPECT_THAT(said, HasSubstr("step 1 is skipped"));
-}
-
-TEST(Fp16, ARunThatCannotTrainFailsAndAdvisesBf16) {
-  const Trainer<Cpu, fp16> trainer(quiet({.max_steps = 1}));
-  for (const auto& [factor, cause] : {std::pair{2000.0F, "in every step"}, {1e6F, "diverged"}}) {
-    auto model = amplified(trainer, factor);
-    const auto fit = [&] { trainer.fit(model, one_short_row()); };
-    EXPECT_THAT(fit, fails_with(cause, "bf16"));
-  }
-}
-
 TEST(Profile, AccountsForTheStepAndLeavesTheUsersToolWorking) {
   namespace tools = Kokkos::Tools::Experimental;
   static int begun = 0, ended = 0;

@@ -339,23 +339,6 @@ TEST(Options, TheScheduleRoundsEpochsAndWarmUpUpwards) {
   EXPECT_EQ((Schedule{ScheduleType::constant_with_warmup, 10, 3}.factor(9)), 1);
 }
 
-TEST(Generation, StreamsItsTextAndEndsAtTheModelsLastPosition) {
-  const auto model = CpuTrainer().load(tiny_model("gpt2"));
-  std::string streamed;
-  const Generation reply = model.generation(
-      "The old lathe", {.max_new_tokens = 9, .on_text = [&](std::string_view piece) { streamed += piece; }});
-  EXPECT_EQ(streamed, reply.text);
-  EXPECT_EQ(reply.text, model.codec()->tokenizer().decode(reply.ids));
-
-  Index count = 0;
-  test::generate_tokens(model.backend(), model.network(), std::vector<TokenId>(250, 5), 100,
-                        [&](TokenId) { return ++count > 0; });
-  EXPECT_EQ(count, 6);
-  EXPECT_THAT([&] { model.generate(std::string(2000, '#')); }, refuses_with("no room", "256"));
-  EXPECT_THAT([&] { model.generate(""); }, refuses_with("empty"));
-  EXPECT_THAT([&] { model.generate("caf\xE9"); }, refuses_with("UTF-8"));
-}
-
 TEST(Memory, ASteadyStepAsksForNothingNew) {
   CpuTrainer trainer(quiet({.max_steps = 12, .shuffle = false}));
   std::vector<Index> peaks;

@@ -1,6 +1,4 @@
 // The programs in example/.
-#pragma once
-
 #include <algorithm>
 #include <cmath>
 #include <string>

@@ -1,6 +1,4 @@
 // Runs the three-step commands of docs/recipes.md, with tiny models in place of theirs.
-#pragma once
-
 #include <string>
 #include <vector>
 

@@ -1,6 +1,4 @@
 // No setting is ignored in silence, and name patterns do what PyTorch's parameter groups do.
-#pragma once
-
 #include <cmath>
 #include <functional>
 #include <map>

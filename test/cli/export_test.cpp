@@ -1,6 +1,4 @@
 // `lathe export`. What the exported weights are is the matter of test/train.
-#pragma once
-
 #include <string>
 
 #include "cli/command.hpp"

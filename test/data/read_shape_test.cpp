@@ -1,6 +1,4 @@
 // Row shapes and column mappings, and the public files that have them.
-#pragma once
-
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -13,6 +11,7 @@
 #include "support/files.hpp"
 
 namespace lathe::test::shapes {
+namespace {
 
 inline Rows rows(std::string_view row, const std::vector<std::string>& columns = {},
                  detail::Answers answers = detail::Answers::required) {
@@ -214,4 +213,5 @@ TEST_F(ReadPublic, BadRowsAreNamedByLineAndCause) {
   EXPECT_THAT(read_case("special-token-text.jsonl").lines, ElementsAre(1, 2, 3, 4));
 }
 
+}  // namespace
 }  // namespace lathe::test::shapes

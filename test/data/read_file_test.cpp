@@ -1,6 +1,4 @@
 // Plain text, encodings, gzip, the choice of format, limits and folders.
-#pragma once
-
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -15,6 +13,7 @@
 #include "support/files.hpp"
 
 namespace lathe::test::files {
+namespace {
 
 using detail::TextPiece;
 inline constexpr std::size_t piece_size = detail::WholeTextReader::piece_size;
@@ -225,4 +224,5 @@ TEST(ReadFolder, WarnsOfMixedSplitsAndKinds) {
   EXPECT_THAT(notes_with("urls.txt"), testing::Contains(HasSubstr("plain text and rows, such as urls.txt")));
 }
 
+}  // namespace
 }  // namespace lathe::test::files

@@ -1,6 +1,4 @@
 // --device mps, gaudi and tpu, whose runtimes the command loads when it is asked to.
-#pragma once
-
 #include <string>
 #include <vector>
 

@@ -1,6 +1,4 @@
 // `generate`: its sampling flags, and its score for a file's rows.
-#pragma once
-
 #include <string>
 #include <vector>
 

@@ -1,6 +1,4 @@
 // How the command takes data, and what `data` and `tokenizer` make of it.
-#pragma once
-
 #include <string>
 #include <vector>
 

@@ -1,6 +1,4 @@
 // LoRA on the embeddings and the head, and modules_to_save, against PEFT (test/reference/make_adapters.py).
-#pragma once
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -12,7 +10,8 @@
 #include "model/raw_tensors.hpp"
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::adapters_test {
+namespace {
 
 class PeftAdapter : public testing::TestWithParam<const char*> {
  protected:
@@ -186,4 +185,5 @@ TEST(DamagedAdapter, IsRefusedByItsTensor) {
               refuses_with("lm_head.base_layer.weight", "tied"));
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::adapters_test

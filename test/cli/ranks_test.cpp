@@ -1,6 +1,4 @@
 // The command on several ranks: starting them, resuming on another number, and ending them all.
-#pragma once
-
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
@@ -45,10 +43,10 @@ class OnRanks : public Resumable {
 
   void SetUp() override {
     if (mpirun.empty()) GTEST_SKIP() << "this build has no MPI";
-    variables.set("ASAN_OPTIONS", "detect_leaks=0");  // Open MPI keeps much to the end
+    inherited.set("ASAN_OPTIONS", "detect_leaks=0");  // Open MPI keeps much to the end
   }
 
-  ScopedEnvironment variables;
+  ScopedEnvironment inherited;
   const std::string mpirun = LATHE_MPIEXEC;
   const std::string endless = "--global-batch-size 5 --lr-scheduler-type constant --max-steps 100000 ";
 

@@ -1,6 +1,4 @@
 // --config: what a file may look like, what is refused, and how flags lie on top.
-#pragma once
-
 #include <random>
 #include <string>
 #include <utility>

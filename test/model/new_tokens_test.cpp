@@ -1,7 +1,5 @@
 // Tokens that are added to a trained model, against PEFT's trainable tokens
 // (test/reference/make_families.py).
-#pragma once
-
 #include <algorithm>
 #include <string>
 #include <vector>
@@ -9,7 +7,8 @@
 #include "model/probes.hpp"
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::new_tokens_test {
+namespace {
 
 class AddedTokens : public testing::TestWithParam<const char*> {
  protected:
@@ -166,4 +165,5 @@ TEST(AnotherChatTemplate, ReplacesTheModelsOwn) {
             model.codec()->encode_text("Hello<|im_end|>"));
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::new_tokens_test

@@ -1,6 +1,4 @@
 // When checkpoints are saved and removed, and what resuming one gives or refuses.
-#pragma once
-
 #include <algorithm>
 #include <string>
 #include <utility>

@@ -1,6 +1,4 @@
 // Models that start from a config alone.
-#pragma once
-
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -9,7 +7,8 @@
 #include "model/probes.hpp"
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::from_scratch_test {
+namespace {
 
 struct Moments {
   double mean = 0, deviation = 0, kurtosis = 0;  // the last is 3 if normal, and 1.8 if uniform
@@ -171,4 +170,5 @@ TEST_F(FromScratch, IsRefusedWithFrozenWeightsAndSuggestedWithNone) {
                 refuses_with(name.string(), "--from-scratch"));
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::from_scratch_test

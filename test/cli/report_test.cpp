@@ -1,6 +1,4 @@
 // `report`: what its page holds, what it refuses, and what it leaves alone.
-#pragma once
-
 #include <algorithm>
 #include <cmath>
 #include <cstddef>

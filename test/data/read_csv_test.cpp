@@ -1,5 +1,3 @@
-#pragma once
-
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +9,7 @@
 #include "support/files.hpp"
 
 namespace lathe::test::csv {
+namespace {
 
 inline Reading read(std::string_view bytes, const ReadOptions& options = {}) {
   return read_bytes(bytes, "rows.csv", options);
@@ -133,4 +132,5 @@ TEST(ReadCsv, ABadHeaderStopsTheFile) {
   EXPECT_THAT(reading(std::string(1 << 20, 'a')), refuses_with("header does not end", "256 KiB"));
 }
 
+}  // namespace
 }  // namespace lathe::test::csv

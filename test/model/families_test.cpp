@@ -1,6 +1,4 @@
 // Each family against transformers (test/reference/make_families.py), and what must hold for all of them.
-#pragma once
-
 #include <algorithm>
 #include <iterator>
 #include <span>
@@ -12,7 +10,8 @@
 #include "model/probes.hpp"
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::families_test {
+namespace {
 
 class Family : public testing::TestWithParam<const char*> {
  protected:
@@ -277,4 +276,5 @@ TEST(Mpt, HasTheLogitsOfTransformersWithAlibiAndClippingOnAndOff) {
   }
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::families_test

@@ -1,5 +1,3 @@
-#pragma once
-
 #include <optional>
 #include <string>
 
@@ -7,7 +5,8 @@
 
 #include "support/errors.hpp"
 
-namespace lathe::test {
+namespace lathe::test::exact_match_test {
+namespace {
 
 TEST(ExactMatch, ComparesWholeTextsWithoutTheSpaceAroundThem) {
   const ExactMatch whole;
@@ -48,4 +47,5 @@ TEST(ExactMatch, RefusesBadPatternsByName) {
               refuses_with("answer_pattern", "gave up"));
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::exact_match_test

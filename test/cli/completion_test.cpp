@@ -1,6 +1,4 @@
 // Shell completion, through the scripts in the shells themselves.
-#pragma once
-
 #include <sstream>
 #include <string>
 #include <vector>

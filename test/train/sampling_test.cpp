@@ -1,6 +1,4 @@
 // The ops that choose tokens, against transformers' logits processors.
-#pragma once
-
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
@@ -13,7 +11,8 @@
 
 #include "support/models.hpp"
 
-namespace lathe::test {
+namespace lathe::test::sampling_test {
+namespace {
 
 using Engine = BackendFor<Cpu, fp32>;
 using Ids = std::vector<TokenId>;
@@ -189,4 +188,5 @@ TEST(Sampling, GivesNoTokenForLogitsThatAreNotFinite) {
   }
 }
 
-}  // namespace lathe::test
+}  // namespace
+}  // namespace lathe::test::sampling_test

@@ -1,6 +1,4 @@
 // A run against what befalls one: kills, signals, a full disk, a second run, and its own length.
-#pragma once
-
 #include <chrono>
 #include <cstdlib>
 #include <iostream>

@@ -1,5 +1,3 @@
-#pragma once
-
 #include <random>
 #include <string>
 #include <string_view>
@@ -11,6 +9,7 @@
 #include "support/files.hpp"
 
 namespace lathe::test::json {
+namespace {
 
 inline const std::string good = R"({"question": "Café? 🌉", "answer": "Yes."})";
 
@@ -129,4 +128,5 @@ TEST(ReadJson, DamageLosesNoRowInSilence) {
   }
 }
 
+}  // namespace
 }  // namespace lathe::test::json

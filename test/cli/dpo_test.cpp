@@ -1,6 +1,4 @@
 // Preference tuning from the command.
-#pragma once
-
 #include <cmath>
 #include <string>
 #include <vector>
