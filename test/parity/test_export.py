@@ -4,10 +4,10 @@ import json
 
 import pytest
 from peft import PeftConfig, PeftModel
-from saved_files import FIXTURES, load_whole, read_rows
 from transformers import AutoTokenizer
 
 import torch_reference as reference
+from saved_files import FIXTURES, load_whole, read_rows
 
 MODELS = ("models/llama", "models/llama-untied", "models/gpt2") + tuple(
     f"families/{name}" for name in ("mistral", "qwen2", "qwen3", "granite", "mpt")

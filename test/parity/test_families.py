@@ -5,10 +5,10 @@ import json
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
-from saved_files import FIXTURES, load_whole, read_rows
 from transformers import AutoTokenizer
 
 import torch_reference as reference
+from saved_files import FIXTURES, load_whole, read_rows
 
 FAMILIES = ("mistral", "qwen2", "qwen3", "granite", "mpt")
 TRAINING = {"max_steps": 3, "learning_rate": 1e-2}

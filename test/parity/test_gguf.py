@@ -17,10 +17,10 @@ import gguf
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from saved_files import FIXTURES
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from saved_files import FIXTURES
 from torch_reference import IGNORED
 
 PARAGRAPH = json.loads((FIXTURES / "models/hub.json").read_text())["openai-community/gpt2"]["text"]

@@ -3,9 +3,9 @@
 import pytest
 import torch
 from peft import PeftModel
-from saved_files import load_whole
 
 import torch_reference as reference
+from saved_files import load_whole
 
 NEW_TOKENS = 24
 

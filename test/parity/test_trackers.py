@@ -23,11 +23,12 @@ from typing import Any
 import numpy as np
 import pytest
 import requests
-from conftest import ROOT, Lathe, parse_lines
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 from tensorboard.plugin_util import markdown_to_safe_html
 from tensorboard.plugins.hparams.metadata import SESSION_START_INFO_TAG, parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
+
+from conftest import ROOT, Lathe, parse_lines
 
 Curves = dict[str, list[tuple[int, float]]]
 

@@ -8,7 +8,6 @@
 #include <lathe/train/detail/passes.hpp>
 
 #include "support/errors.hpp"
-#include "support/mock_host.hpp"
 
 namespace lathe::test::choices_test {
 namespace {
