@@ -104,6 +104,13 @@ TEST_P(OnArrays, LinesMayBeLongerThanTheModelsPositions) {
                      [&](ArrayTrainer& trainer) { expect_same_steps(steps(trainer), steps(cpu)); });
 }
 
+TEST_P(OnArrays, ThePeakRisesToWhatWorkHasReached) {
+  const ArrayBackend backend = array_backend(GetParam(), Element::f32, Single::name);
+  const double measured = backend.peak_flops();
+  EXPECT_EQ(backend.peak_flops(2 * measured), 2 * measured);
+  EXPECT_EQ(backend.peak_flops(measured), 2 * measured);
+}
+
 TEST_P(OnArrays, DropoutRepeatsHoweverAStepIsSplit) {
   const auto run = [](Index pass_tokens, double rate) {
     return trace_on(

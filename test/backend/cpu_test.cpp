@@ -135,6 +135,24 @@ TEST(CpuEngine, GivesTheSameBitsWithAnyThreadCount) {
   unsetenv("KOKKOS_NUM_THREADS");
 }
 
+// The planted tile claims so much that no timing blurs a busy machine and a free one.
+TEST(CpuEngine, MeasuresItsPeakAgainOnceWorkHasBeatenIt) {
+  static double claimed = 0;
+  auto kernels = detail::matrix_kernels(WideTiles{});
+  kernels.spin = [](Index /*rounds*/) { return claimed; };
+  const CpuEngine<float> engine(Isa::portable, kernels);
+
+  claimed = 1;
+  const double busy = engine.peak_flops();
+  claimed = 1e20;
+  EXPECT_EQ(engine.peak_flops(), busy);
+  EXPECT_EQ(engine.peak_flops(busy / 2), busy);
+  const double idle = engine.peak_flops(2 * busy);
+  EXPECT_GT(idle, 1e20);
+  claimed = 1;
+  EXPECT_EQ(engine.peak_flops(2 * idle), 2 * idle);
+}
+
 // The last row starts at element 2^31. All others are zero, so each of their logits adds 1 to softmax's sum.
 TEST(CpuEngine, ReachesTheLastRowOfATableOfOver2To31Elements) {
   if (std::getenv("LATHE_TEST_LARGE") == nullptr)

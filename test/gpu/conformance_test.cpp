@@ -54,6 +54,13 @@ bool register_gpu(const char* name, Likeness likeness) {
     register_gpu<bf16>("hopper", Likeness::hopper), register_gpu<fp16>("ampere", Likeness::ampere),
     register_gpu<bf16>("amd", Likeness::amd), register_gpu<fp32>("amd", Likeness::amd)};
 
+TEST(SimulatedGpu, ItsPeakRisesToWhatWorkHasReached) {
+  const auto engine = simulated<fp32>();
+  const double measured = engine.peak_flops();
+  EXPECT_EQ(engine.peak_flops(2 * measured), 2 * measured);
+  EXPECT_EQ(engine.peak_flops(measured), 2 * measured);
+}
+
 #endif
 
 }  // namespace

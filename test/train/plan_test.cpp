@@ -292,6 +292,15 @@ TEST(Mfu, CountsOnlyTheFlopsThatAStepNeeds) {
                                    4 * head + attention);
 }
 
+TEST(Mfu, FollowsAPeakThatRisesInMidRun) {
+  constexpr double risen = 1e20;
+  CpuTrainer trainer(quiet({.max_steps = 2}));
+  auto model = trainer.load(tiny_model("llama"));
+  trainer.on_step([&](const StepMetrics&) { model.backend().peak_flops(risen); });
+  const StepMetrics last = steps_of(trainer, model, blank_data(2, 20)).back();
+  EXPECT_DOUBLE_EQ(last.mfu, last.flops / last.seconds / risen);
+}
+
 TEST(Profile, AccountsForTheStepAndLeavesTheUsersToolWorking) {
   namespace tools = Kokkos::Tools::Experimental;
   static int begun = 0, ended = 0;

@@ -45,8 +45,10 @@ class ArrayBackend {
   double flops() const { return context_->flops; }
   void count_flops(double flops) const { context_->flops += flops; }
   /// Per second, on all cores. The first call measures it.
-  double peak_flops() const {
+  /// It rises to what real work has `reached`: to measure again would take memory that a run now holds.
+  double peak_flops(double reached = 0) const {
     if (context_->peak_flops == 0) context_->peak_flops = measure_peak();
+    context_->peak_flops = std::max(context_->peak_flops, reached);
     return context_->peak_flops;
   }
 

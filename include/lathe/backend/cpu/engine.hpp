@@ -1,6 +1,7 @@
 // The Cpu back end.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -71,8 +72,10 @@ class CpuEngine {
   /// Of the matrix products so far, attention's included.
   double flops() const { return context_->flops; }
   /// Per second, on all threads, in the arithmetic that this engine's GEMM uses. The first call measures it.
-  double peak_flops() const {
-    if (context_->peak_flops == 0) context_->peak_flops = measure_peak(*context_);
+  /// If real work has `reached` more, the machine was busy at that time, so it is measured again.
+  double peak_flops(double reached = 0) const {
+    if (context_->peak_flops == 0 || context_->peak_flops < reached)
+      context_->peak_flops = std::max(measure_peak(*context_), reached);
     return context_->peak_flops;
   }
 

@@ -2,6 +2,7 @@
 // tensor waits. Tensors may share memory in turn, since all that touches them is ordered by one stream.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <memory>
@@ -65,8 +66,10 @@ class GpuEngine {
   /// Of the matrix products so far, attention's included.
   double flops() const { return context_->flops; }
   /// Per second, in a large product of this engine's element. The first call measures it.
-  double peak_flops() const {
+  /// It rises to what real work has `reached`: to measure again would take memory that a run now holds.
+  double peak_flops(double reached = 0) const {
     if (context_->peak_flops == 0) context_->peak_flops = measure_peak();
+    context_->peak_flops = std::max(context_->peak_flops, reached);
     return context_->peak_flops;
   }
 

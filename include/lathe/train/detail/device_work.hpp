@@ -49,8 +49,8 @@ class DeviceWork final : public Work {
         peak_rate_(peak_learning_rate(options, model.lora().has_value())),
         frozen_(model.network().named_parameters(), options.freeze),
         optimizer_(model.backend(), model.network().named_parameters(), update_rule(options),
-                   peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)),
-        peak_flops_(model.backend().peak_flops()) {
+                   peak_rates(model.network().named_parameters(), options.learning_rates, peak_rate_)) {
+    model.backend().peak_flops();  // measured while the device's memory is still free
     model.backend().reserve(choices.memory.peak_bytes() - choices.memory.process);
     options.log(describe_run(model, rows.trained.size(), schedule));
     describe_batches(rows.trained, sampler_, batching_, options.log);
@@ -121,7 +121,6 @@ class DeviceWork final : public Work {
   double peak_rate_;
   FrozenForARun<B> frozen_;
   Optimizer<B> optimizer_;
-  double peak_flops_;
   std::optional<AnyObjective> objective_ = objective_of<B>(options_);
   ReferenceScores reference_, held_out_reference_;
   Profiler profiler_;
@@ -221,12 +220,12 @@ StepMetrics DeviceWork<B>::take_step(Index done, LossScale& loss_scale) {
       .seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
       .ended_at = std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count(),
       .executed_flops = backend.flops() - flops_before,
-      .peak_flops = peak_flops_,
       .peak_memory_bytes = backend.peak_memory_bytes()};
   for (const Batch& batch : batches) {
     own.tokens += std::ssize(batch.tokens);
     own.flops += rates_.of(batch);
   }
+  own.peak_flops = backend.peak_flops(own.executed_flops / own.seconds);
   count_efforts(step, mesh_.all.all_gather(own));
   judge(step, loss_scale);
   return step;
