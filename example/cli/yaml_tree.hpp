@@ -31,6 +31,7 @@ struct YamlNode {
 
 inline bool is_utf8(const std::string& text) {
   const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): these are flags, and none is wanted
   return utf8proc_decompose(bytes, std::ssize(text), nullptr, 0, {}) >= 0;
 }
 

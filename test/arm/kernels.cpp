@@ -235,6 +235,6 @@ int check_all() {
 }  // namespace
 }  // namespace lathe::test
 
-int main() {
+int main() {  // NOLINT(bugprone-exception-escape): that fails the check too
   return lathe::test::check_all();
-}  // NOLINT(bugprone-exception-escape): that fails the check too
+}

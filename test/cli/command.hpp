@@ -48,7 +48,7 @@ class Command : public testing::Test {
     const std::string line = "cd '" + here.path().string() +
                              "' && HF_HOME=hub HF_HUB_OFFLINE=1 XDG_CACHE_HOME=$PWD/cache " + environment +
                              " '" + program + "' >stdout 2>stderr " + arguments;
-    const int status = std::system(line.c_str());
+    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): as users run it
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"),
             file_text(here / "stderr")};
   }

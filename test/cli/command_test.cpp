@@ -232,7 +232,7 @@ TEST_F(Command, ReportsARowThatTruncationEmpties) {
                            "' eval --json --model openai-community/gpt2 --max-length 256 --data '" +
                            public_data("cases/bad-answer-truncated.jsonl").string() + "' >" +
                            (here / "stdout").string() + " 2>" + (here / "stderr").string();
-  ASSERT_EQ(std::system(line.c_str()), 0);
+  ASSERT_EQ(std::system(line.c_str()), 0);  // NOLINT(bugprone-command-processor): as users run it
   EXPECT_THAT(file_text(here / "stderr"),
               testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
   EXPECT_GT(read_json(here / "stdout")["loss"].get<double>(), 0);

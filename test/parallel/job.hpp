@@ -26,7 +26,7 @@ class SharedDir {
   SharedDir() = default;
   SharedDir(const SharedDir&) = delete;
   SharedDir& operator=(const SharedDir&) = delete;
-  ~SharedDir() { world().barrier(); }
+  ~SharedDir() { world().barrier(); }  // NOLINT(bugprone-exception-escape): it would rightly end the job
 
   fs::path operator/(const std::string& name) const { return path_ / name; }
 

@@ -35,7 +35,7 @@ class Examples : public ranges::view_facade<Examples, ranges::finite> {
   }
 
   Index size() const { return size_; }
-  bool empty() const { return size_ == 0; }
+  bool empty() const { return size_ == 0; }  // NOLINT(*-shadowing-base-method): a facade's default
 
   /// 2 for pairs: the chosen one, and then the rejected one.
   Index answers() const { return parts_->empty() ? 1 : parts_->front().answers; }
