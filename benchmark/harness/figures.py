@@ -44,8 +44,8 @@ def rates(steps: list[Step]) -> dict[str, float]:
     if "flops" in steps[0]:
         figures["flops_per_second"] = per_second(lambda step: step["flops"])
         figures["executed_flops_per_second"] = per_second(lambda step: step["executed_flops"])
-    if steps[0].get("mfu"):
-        figures["peak_flops"] = steps[0]["flops"] / seconds[0] / steps[0]["mfu"]
+    if steps[-1].get("mfu"):  # the last, as a peak that was measured too low rises during a run
+        figures["peak_flops"] = steps[-1]["flops"] / seconds[-1] / steps[-1]["mfu"]
     return figures
 
 
