@@ -45,9 +45,15 @@ class Command : public testing::Test {
 
   Outcome run(const std::string& arguments, const std::string& program = LATHE_COMMAND,
               const std::string& environment = "") const {
-    const std::string line = "cd '" + here.path().string() +
-                             "' && HF_HOME=hub HF_HUB_OFFLINE=1 XDG_CACHE_HOME=$PWD/cache " + environment +
-                             " '" + program + "' >stdout 2>stderr " + arguments;
+    return run_with_the_hub(arguments, program,
+                            "HF_HOME=hub HF_HUB_OFFLINE=1 XDG_CACHE_HOME=$PWD/cache " + environment);
+  }
+
+  /// With the user's own caches, and their way to the Hub.
+  Outcome run_with_the_hub(const std::string& arguments, const std::string& program = LATHE_COMMAND,
+                           const std::string& environment = "") const {
+    const std::string line = "cd '" + here.path().string() + "' && " + environment + " '" + program +
+                             "' >stdout 2>stderr " + arguments;
     const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor): as users run it
     return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, file_text(here / "stdout"),
             file_text(here / "stderr")};

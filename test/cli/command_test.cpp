@@ -228,14 +228,12 @@ TEST_F(Command, KeepsAnExistingOutputFolder) {
 TEST_F(Command, ReportsARowThatTruncationEmpties) {
   LATHE_SKIP_WITHOUT_PUBLIC_DATA();
   LATHE_SKIP_WITHOUT_HUB_MODELS();
-  const std::string line = "'" LATHE_COMMAND
-                           "' eval --json --model openai-community/gpt2 --max-length 256 --data '" +
-                           public_data("cases/bad-answer-truncated.jsonl").string() + "' >" +
-                           (here / "stdout").string() + " 2>" + (here / "stderr").string();
-  ASSERT_EQ(std::system(line.c_str()), 0);  // NOLINT(bugprone-command-processor): as users run it
-  EXPECT_THAT(file_text(here / "stderr"),
-              testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
-  EXPECT_GT(read_json(here / "stdout")["loss"].get<double>(), 0);
+  const Outcome outcome =
+      run_with_the_hub("eval --json --model openai-community/gpt2 --max-length 256 --data '" +
+                       public_data("cases/bad-answer-truncated.jsonl").string() + "'");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, testing::AllOf(HasSubstr("line 2"), HasSubstr("256"), Not(HasSubstr("line 1"))));
+  EXPECT_GT(Json::parse(outcome.out)["loss"].get<double>(), 0);
 }
 
 TEST_F(Command, TheManualNamesEveryOption) {
