@@ -2,6 +2,8 @@
 // checkpoints.
 #include <functional>
 #include <string>
+#include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "array/under_test.hpp"
@@ -109,6 +111,30 @@ TEST_P(OnArrays, ThePeakRisesToWhatWorkHasReached) {
   const double measured = backend.peak_flops();
   EXPECT_EQ(backend.peak_flops(2 * measured), 2 * measured);
   EXPECT_EQ(backend.peak_flops(measured), 2 * measured);
+}
+
+/// Claims more arithmetic than any device does, so that a step beats the peak whatever its timing.
+struct Boastful {
+  static constexpr std::string_view name = "boastful";
+
+  template <class B>
+  Var<B> operator()(Pass<B>& pass, const Scores<B>& scores) const {
+    if constexpr (std::is_same_v<B, ArrayBackend>) pass.backend().count_flops(1e24);
+    return scores.log_prob();
+  }
+};
+
+TEST_P(OnArrays, AStepThatBeatsThePeakRaisesIt) {
+  with_array_trainer({GetParam(), "fp32", "single"}, quiet({.max_steps = 1}), [](ArrayTrainer& trainer) {
+    StepMetrics last;
+    trainer.on_step([&](const StepMetrics& step) { last = step; });
+    trainer.set_objective(Boastful{});
+    auto model = trainer.load(tiny_model("llama"));
+    trainer.fit(model, uneven_rows());
+    EXPECT_GE(last.executed_flops, 1e24);
+    EXPECT_DOUBLE_EQ(model.backend().peak_flops(), last.executed_flops / last.seconds);
+    EXPECT_DOUBLE_EQ(last.mfu, last.flops / last.executed_flops);
+  });
 }
 
 TEST_P(OnArrays, DropoutRepeatsHoweverAStepIsSplit) {

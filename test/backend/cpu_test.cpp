@@ -7,6 +7,7 @@
 #include <iostream>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <lathe/backend/select.hpp>
@@ -151,6 +152,16 @@ TEST(CpuEngine, MeasuresItsPeakAgainOnceWorkHasBeatenIt) {
   EXPECT_GT(idle, 1e20);
   claimed = 1;
   EXPECT_EQ(engine.peak_flops(2 * idle), 2 * idle);
+}
+
+TEST(CpuEngine, MeasuresAVendorsGemmOnlyBeforeTheRun) {
+  int products = 0;
+  const CpuEngine<bf16::Scalar> engine(Isa::portable, detail::matrix_kernels(WideTiles{}),
+                                       [&](auto&...) { return ++products > 0; });
+  const double measured = engine.peak_flops();
+  EXPECT_GT(std::exchange(products, 0), 0);
+  EXPECT_EQ(engine.peak_flops(2 * measured), 2 * measured);
+  EXPECT_EQ(products, 0);
 }
 
 // The last row starts at element 2^31. All others are zero, so each of their logits adds 1 to softmax's sum.

@@ -72,11 +72,13 @@ class CpuEngine {
   /// Of the matrix products so far, attention's included.
   double flops() const { return context_->flops; }
   /// Per second, on all threads, in the arithmetic that this engine's GEMM uses. The first call measures it.
-  /// If real work has `reached` more, the machine was busy at that time, so it is measured again.
+  /// If real work has `reached` more, the machine was busy at that time, so the tile is measured again.
+  /// A vendor's GEMM is not: its operands would take memory that no plan has counted.
   double peak_flops(double reached = 0) const {
-    if (context_->peak_flops == 0 || context_->peak_flops < reached)
-      context_->peak_flops = std::max(measure_peak(*context_), reached);
-    return context_->peak_flops;
+    double& peak = context_->peak_flops;
+    if (peak == 0) peak = measure_peak(*context_);
+    if (peak < reached) peak = std::max(measure_tile_peak(context_->kernels), reached);
+    return peak;
   }
 
   /// Pages come as they are touched, each op has ended when it returns, and an upload is a copy within the
